@@ -1,0 +1,1 @@
+"""Dynamic Bayesian networks, learned from regularly sampled series by NTS-NOTEARS."""

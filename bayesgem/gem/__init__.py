@@ -1,0 +1,1 @@
+"""Graphical event models, learned from event logs."""

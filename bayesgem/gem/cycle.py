@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .kernels import add_slots_by_part
+from .paths import Path
 from .timeline import Timeline, elapsed
 
 
@@ -60,12 +61,10 @@ class Clock:
     def part_of(self, ticks: np.ndarray, span: np.ndarray) -> np.ndarray:
         return self.cycle.slot_part[self.slot_of(ticks, span)]
 
-    def ticks_by_part(
-        self, start: np.ndarray, end: np.ndarray, span: np.ndarray, group: np.ndarray, weight: np.ndarray
-    ) -> np.ndarray:
-        """Sum the weighted ticks of segments per group and part, of shape (groups, parts)."""
-        total = np.zeros((int(group.max()) + 1, self.cycle.n_parts))
-        lower, upper = self.slots(start, span), self.slots(end, span)
+    def ticks_by_part(self, path: Path, group: np.ndarray, n_groups: int, weight: np.ndarray) -> np.ndarray:
+        """Sum the weighted ticks of a path's segments per group and part, of shape (groups, parts)."""
+        total = np.zeros((n_groups, self.cycle.n_parts))
+        lower, upper = self.slots(path.start, path.span), self.slots(path.end, path.span)
         add_slots_by_part(lower, upper, group, weight, self.cycle.slot_part, self.cycle.slots_before, total)
         return total / self.speed
 

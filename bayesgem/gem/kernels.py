@@ -45,69 +45,91 @@ def split_path(
 
 
 @njit(cache=True, nogil=True)
-def bin_by_age(
+def count_by_age(
+    outcomes: np.ndarray, row: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray
+) -> None:
+    """Count outcomes by row, and by the shortest window that holds the parent's latest event; see `accumulate`."""
+    upcoming, offset = 0, out.shape[1] // 2
+    for index in range(len(outcomes)):
+        while upcoming < len(parent) and parent[upcoming] < outcomes[index]:
+            upcoming += 1
+        if upcoming > 0 and outcomes[index] - parent[upcoming - 1] <= windows[-1]:
+            age, shorter = outcomes[index] - parent[upcoming - 1], 0
+            for column in range(len(windows)):
+                shorter += windows[column] < age
+            out[shorter, offset + row[index]] += 1.0
+
+
+@njit(cache=True, nogil=True)
+def time_by_age(
     start: np.ndarray,
     end: np.ndarray,
     span: np.ndarray,
     state: np.ndarray,
+    row_of_state: np.ndarray,
     span_start: np.ndarray,
     weight: np.ndarray,
     shift: np.ndarray,
     speed: float,
     area: np.ndarray,
-    outcomes: np.ndarray,
-    outcome_state: np.ndarray,
     parent: np.ndarray,
     windows: np.ndarray,
-    count: np.ndarray,
-    duration: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Add up outcomes and weighted ticks by state and by the age of a parent's latest event.
+    """Add up weighted ticks as `count_by_age` counts outcomes."""
+    n_segments, per_slot = len(start), 1.0 / (len(area) - 1)
+    segment, offset = 0, out.shape[1] // 2
+    for index in range(len(parent)):
+        latest = parent[index]
+        horizon = latest + windows[-1]
+        if index + 1 < len(parent) and parent[index + 1] < horizon:
+            horizon = parent[index + 1]
+        # Galloping makes a rare parent cheap on a long path.
+        stride = 1
+        while segment < n_segments and end[segment] <= latest:
+            if segment + stride < n_segments and end[segment + stride] <= latest:
+                segment, stride = segment + stride + 1, 2 * stride
+            elif stride > 1:
+                stride = 1
+            else:
+                segment += 1
+        column = 0
+        while segment < n_segments and start[segment] < horizon:
+            now, stop = max(start[segment], latest), min(end[segment], horizon)
+            row, scale = offset + row_of_state[state[segment]], weight[span[segment]]
+            while column < len(windows) - 1 and latest + windows[column] <= now:
+                column += 1
+            if speed > 0:
+                origin, phase, scale = span_start[span[segment]], shift[span[segment]], scale / speed
+                clock = _clock((now - origin) * speed + phase, per_slot, area)
+                while latest + windows[column] < stop:
+                    before, clock = clock, _clock((latest + windows[column] - origin) * speed + phase, per_slot, area)
+                    out[column, row] += scale * (clock - before)
+                    column += 1
+                out[column, row] += scale * (_clock((stop - origin) * speed + phase, per_slot, area) - clock)
+            else:
+                while latest + windows[column] < stop:
+                    out[column, row] += scale * (latest + windows[column] - now)
+                    now = latest + windows[column]
+                    column += 1
+                out[column, row] += scale * (stop - now)
+            if end[segment] > horizon:
+                break
+            segment += 1
 
-    `count` and `duration` have shape (states, windows + 1): column g holds the ages above window g - 1 and up to
-    window g, and the last column all older ones.
+
+@njit(cache=True, nogil=True)
+def accumulate(total: np.ndarray, table: np.ndarray) -> None:
+    """Turn amounts by age in the right half of `table`, (windows, 2 * rows), into amounts by window.
+
+    Afterwards the right half is what each window holds, and the left half is the rest of `total`, (rows,).
     """
-    n_windows, n_slots = len(windows), len(area) - 1
-    upcoming = 0
-    for index in range(len(outcomes)):
-        while upcoming < len(parent) and parent[upcoming] < outcomes[index]:
-            upcoming += 1
-        low, high = n_windows, n_windows
-        if upcoming > 0 and outcomes[index] - parent[upcoming - 1] <= windows[-1]:
-            low = 0
-            while low < high:
-                middle = (low + high) >> 1
-                if windows[middle] < outcomes[index] - parent[upcoming - 1]:
-                    low = middle + 1
-                else:
-                    high = middle
-        count[outcome_state[index], low] += 1.0
-
-    upcoming, column, latest = 0, n_windows, 0
-    per_slot, per_tick = 1.0 / n_slots, 1.0 / speed if speed > 0 else 0.0
-    for segment in range(len(start)):
-        now, stop, row, scale = start[segment], end[segment], state[segment], weight[span[segment]]
-        origin, phase = span_start[span[segment]], shift[span[segment]]
-        clock = _clock((now - origin) * speed + phase, per_slot, area) if speed > 0 else 0.0
-        while now < stop:
-            while upcoming < len(parent) and parent[upcoming] <= now:
-                latest, column = parent[upcoming], 0
-                upcoming += 1
-            while column < n_windows and latest + windows[column] <= now:
-                column += 1
-            until = parent[upcoming] if upcoming < len(parent) and parent[upcoming] < stop else stop
-            while True:
-                inner = column < n_windows and latest + windows[column] < until
-                edge = latest + windows[column] if inner else until
-                if speed > 0:
-                    before, clock = clock, _clock((edge - origin) * speed + phase, per_slot, area)
-                    duration[row, column] += scale * per_tick * (clock - before)
-                else:
-                    duration[row, column] += scale * (edge - now)
-                now = edge
-                if not inner:
-                    break
-                column += 1
+    n_rows = len(total)
+    for column in range(len(table)):
+        for row in range(n_rows):
+            if column > 0:
+                table[column, n_rows + row] += table[column - 1, n_rows + row]
+            table[column, row] = max(total[row] - table[column, n_rows + row], 0.0)
 
 
 @njit(cache=True, nogil=True)

@@ -1,10 +1,12 @@
 """Summaries map the recent history to a state. This module traces them over a timeline and tallies the states."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, product
+from functools import cached_property
+from itertools import groupby
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from .timeline import Timeline
 Parents = tuple[tuple[str, float], ...]
 Summary = Callable[[tuple[str, ...]], Hashable]
 
-MAX_PARENTS = 40
+MAX_PARENTS = 20
 MAX_STATES = 100_000
 # Up to this size a table lists every state; a larger one lists those that occur.
 MAX_COMPLETE_TABLE = 256
@@ -55,7 +57,7 @@ def tally(timeline: Timeline, effect: str, traced: Trace, clock: Clock | None = 
     if clock is None:
         ticks, part = total_by(group, path.end - path.start, len(keys))[:, None], np.zeros(len(outcomes), dtype=int)
     else:
-        ticks = clock.ticks_by_part(path.start, path.end, path.span, group, np.ones(len(group)))
+        ticks = clock.ticks_by_part(path, group, len(keys), np.ones(len(group)))
         part = clock.part_of(outcomes, path.span[segment])
     count = np.bincount(group[segment] * ticks.shape[1] + part, minlength=ticks.size).reshape(ticks.shape)
     row, part = np.nonzero((ticks > 0) | (count > 0))
@@ -73,34 +75,67 @@ def level_names(name: str, windows: Sequence[float]) -> list[str]:
     return [name] if len(windows) == 1 else [f"{name}<={window:g}" for window in windows]
 
 
+@dataclass(frozen=True, eq=False)
+class ProximalStates:
+    """States of the proximal summary as numbers, which get their names only when someone asks.
+
+    A code has one digit per parent, the first parent lowest: 0 if it is inactive, else how many of its windows hold
+    its latest event.
+    """
+
+    windows: Mapping[str, Sequence[float]]
+    codes: np.ndarray
+
+    @property
+    def n_possible(self) -> int:
+        return prod(len(own) + 1 for own in self.windows.values())
+
+    @cached_property
+    def states(self) -> tuple[Hashable, ...]:
+        active: list[list[str]] = [[] for _ in self.codes]
+        for name, (_, digits) in self._digits.items():
+            names = level_names(name, self.windows[name])
+            for row in np.flatnonzero(digits):
+                active[row].append(names[-digits[row]])
+        return tuple(tuple(sorted(names)) for names in active)
+
+    @cached_property
+    def contrasts(self) -> dict[str, np.ndarray]:
+        order = np.argsort(self.codes)
+        pairs = {}
+        for name, (place, digits) in self._digits.items():
+            without = self.codes - digits * place
+            partner = order[np.searchsorted(self.codes, without, sorter=order)]
+            rows = np.flatnonzero((digits > 0) & (self.codes[partner] == without))
+            pairs[name] = np.column_stack([rows, partner[rows]])
+        return pairs
+
+    @cached_property
+    def _digits(self) -> dict[str, tuple[int, np.ndarray]]:
+        digits, place = {}, 1
+        for name, own in self.windows.items():
+            digits[name] = place, self.codes // place % (len(own) + 1)
+            place *= len(own) + 1
+        return digits
+
+
 def _trace_proximal(timeline: Timeline, parents: Parents) -> Trace:
     windows = windows_by_parent(parents)
-    n_possible = prod(len(own) + 1 for own in windows.values())
-    # A row holds one level per parent: 0 if it is inactive, else the number of its windows that hold its latest event.
-    path, levels = flat_path(timeline), np.zeros((1, len(windows)), dtype=np.int64)
-    for column, (name, own) in enumerate(windows.items()):
+    path, codes, place = flat_path(timeline), np.zeros(1, dtype=np.int64), 1
+    for name, own in windows.items():
         for window in timeline.to_ticks(own):
-            index = np.arange(len(levels))
-            path = path.split(timeline.history[timeline.labels.index(name)], window, index, index + len(levels))
-            levels = np.vstack([levels, levels + (np.arange(len(windows)) == column)])
-            visited = np.bincount(path.state, minlength=len(levels)) > 0
-            path, levels = path.renamed(np.cumsum(visited) - 1), levels[visited]
-            _check_size(len(levels), windows)
+            index = np.arange(len(codes))
+            path = path.split(timeline.history[timeline.labels.index(name)], window, index, index + len(codes))
+            visited = np.bincount(path.state, minlength=2 * len(codes)) > 0
+            path, codes = path.renamed(np.cumsum(visited) - 1), np.concatenate([codes, codes + place])[visited]
+            check_size(len(codes), windows)
+        place *= len(own) + 1
 
-    visited_rows = list(map(tuple, levels.tolist()))
-    rows = visited_rows
-    if n_possible <= MAX_COMPLETE_TABLE:
-        rows = list(product(*(range(len(own) + 1) for own in windows.values())))
-    names = [["", *reversed(level_names(name, own))] for name, own in windows.items()]
-    state_of = {row: tuple(sorted(names[at][level] for at, level in enumerate(row) if level)) for row in rows}
-    rows = sorted(rows, key=lambda row: (len(state_of[row]), state_of[row]))
-    position = {row: index for index, row in enumerate(rows)}
-    contrasts = {
-        name: _pairs((position[row], position.get((*row[:at], 0, *row[at + 1 :]))) for row in rows)
-        for at, name in enumerate(windows)
-    }
-    path = path.renamed(np.array([position[row] for row in visited_rows]))
-    return Trace(path, tuple(state_of[row] for row in rows), n_possible, contrasts)
+    listed = np.arange(place) if place <= MAX_COMPLETE_TABLE else np.unique(codes)
+    names: Sequence[Any] = ProximalStates(windows, listed).states
+    order = np.array(sorted(range(len(names)), key=lambda row: (len(names[row]), names[row])))
+    table = ProximalStates(windows, listed[order])
+    return Trace(path.renamed(np.argsort(order)[np.searchsorted(listed, codes)]), table.states, place, table.contrasts)
 
 
 def _trace_custom(timeline: Timeline, parents: Parents, summary: Summary) -> Trace:
@@ -127,7 +162,7 @@ def _trace_custom(timeline: Timeline, parents: Parents, summary: Summary) -> Tra
 
     found = [summary(recent) for recent in recents]
     states = tuple(sorted(set(found), key=repr))
-    _check_size(len(states), names)
+    check_size(len(states), names)
     position = {state: index for index, state in enumerate(states)}
     contrasts = {
         name: _pairs(
@@ -145,7 +180,7 @@ def _pairs(pairs: Iterable[tuple[int, int | None]]) -> np.ndarray:
     return np.array(distinct, dtype=np.int64).reshape(-1, 2)
 
 
-def _check_size(n_states: int, names: Iterable[str]) -> None:
+def check_size(n_states: int, names: Iterable[str]) -> None:
     if n_states > MAX_STATES:
         raise InputError(
             f"The parents {', '.join(names)} give more than {MAX_STATES:,} states, which is the limit for one label. "

@@ -1,0 +1,164 @@
+"""A fitted graphical event model."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from .. import display, graphs, storage
+from ..messages import counted, listed
+from .events import EventLog
+from .label_model import LabelModel
+from .model_builder import ModelBuilder
+from .options import check_label
+from .posterior import MAX_SPREAD
+from .rates import rate_table
+from .separation import is_separated
+from .summaries import Parents
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GEMFit:
+    """What `fit_gem` learned.
+
+    `edges`, `forecast` and `simulate` average over the posterior of graphs and windows. `rates`, `model`, `sample`,
+    `log_likelihood`, `intensity` and `check` are conditional on the selected graph.
+
+    Attributes
+    ----------
+    edges : DataFrame
+        The selected graph, which is the edges with a probability above 0.5: cause, effect, window, rate_ratio and
+        probability, 90% intervals of window and ratio, and whether the edge rests on opinion only. The ratio is the
+        effect's rate with the cause active over that without, pooled over the other parents' states.
+    edge_probabilities : DataFrame
+        Index cause, columns effect; 0 or 1 under the paper's scores.
+    window_probabilities : DataFrame
+        The posterior of the window, given the edge, for each edge with a probability above 0.05.
+    chain_spread : DataFrame
+        How far the graph sampler's chains differ on each edge's probability.
+    statements : DataFrame
+        What the data say about each statement: supported, contradicted, uninformed or inactive, with the evidence.
+    """
+
+    edges: pd.DataFrame
+    edge_probabilities: pd.DataFrame
+    window_probabilities: pd.DataFrame
+    chain_spread: pd.DataFrame
+    statements: pd.DataFrame
+    settings: Mapping[str, Any]
+    graph: Mapping[str, Parents]
+    graph_draws: Sequence[Mapping[str, Parents]]
+    builder: ModelBuilder
+
+    @property
+    def log(self) -> EventLog:
+        return self.builder.problem.timeline.log
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.log.labels
+
+    @property
+    def converged(self) -> bool:
+        """Whether the graph sampler's chains agree on every edge."""
+        return bool((self.chain_spread.to_numpy() <= MAX_SPREAD).all())
+
+    @cached_property
+    def rates(self) -> pd.DataFrame:
+        """One row per intensity of the selected graph, in events per time unit.
+
+        The columns are effect, state, count, duration (plain time), map, mean, the 90% interval from lower to upper,
+        prior_only for a state that never occurred, and the Gamma prior's prior_count and prior_duration.
+        """
+        return rate_table(self._models)
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """Per label, the standard deviation of its multipliers per stream and per part of the period; 0 if none."""
+        rows = [[(a or float("inf")) ** -0.5 for a in self.builder.concentrations[label]] for label in self.labels]
+        return pd.DataFrame(rows, index=pd.Index(self.labels, name="effect"), columns=["stream_sd", "period_sd"])
+
+    @property
+    def period(self) -> Any:
+        """The period whose parts have their own baselines, or None."""
+        return self.builder.cycle and self.log.from_length(self.builder.cycle.period)
+
+    def separated(self, cause: str, effect: str, given: Iterable[str] = ()) -> bool:
+        """Whether, in the selected graph, the past of `cause` tells nothing about `effect` beyond that of `given`."""
+        names = [cause, effect, *([given] if isinstance(given, str) else given)]
+        cause, effect, *known = (check_label(name, self.labels, "separated()") for name in names)
+        return is_separated({label: dict(own) for label, own in self.graph.items()}, cause, effect, known)
+
+    def summary(self) -> display.Summary:
+        """The edges, the verdicts on the statements, and what was assumed."""
+        log = self.log
+        facts = {
+            "data": ", ".join(
+                map(counted, (log.n_events, log.n_streams, len(self.labels)), ("event", "stream", "label"))
+            ),
+            "score": self.settings["score"] + (", on the given graph" if self.builder.problem.graph_is_given else ""),
+            "time unit": "that of the log" if log.time_unit is None else display.short(log.time_unit),
+            "baseline": self._baseline_in_words(),
+        }
+        tables = {"Edges": self.edges} | ({"Statements": self._verdicts()} if len(self.statements) else {})
+        return display.Summary("Graphical event model", facts, self._notes(), tables)
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw the selected graph and return the axes; see `bayesgem.plots.event_graph`."""
+        from ..plots import event_graph
+
+        return event_graph(self, ax=ax, **options)
+
+    def to_networkx(self) -> Any:
+        return graphs.to_networkx(self.labels, self.edges)
+
+    def to_dot(self) -> str:
+        return graphs.to_dot(self.labels, self.edges)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with the log that it was fitted on, to a netCDF file that `bayesgem.load` reads."""
+        from .saving import to_record
+
+        storage.write(path, to_record(self))
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @property
+    def _models(self) -> tuple[LabelModel, ...]:
+        return self.builder.models(self.graph)
+
+    def _verdicts(self) -> pd.DataFrame:
+        return self.statements.drop(columns=["relation", "cause", "effect"])
+
+    def _baseline_in_words(self) -> str:
+        n_streams, n_parts = (self.baselines > 0).sum()
+        used = [f"per stream for {counted(n_streams, 'label')}"] if n_streams else []
+        if (cycle := self.builder.cycle) is not None:
+            period = display.short(self.period)
+            used.append(f"per part of a period of {period} ({cycle.n_parts} parts) for {counted(n_parts, 'label')}")
+        chosen = self.settings["baseline"] == "auto" and self.settings["score"] == "marginal"
+        return (", and ".join(used) or "shared") + ("; chosen from the data" if chosen else "")
+
+    def _notes(self) -> list[str]:
+        timeline, notes = self.builder.problem.timeline, []
+        if timeline.rounded:
+            step = display.short(self.log.from_length(timeline.tick))
+            notes.append(f"Times are rounded to steps of {step}. Events at the same time do not influence each other.")
+        if not (self.log.start_declared.all() and self.log.end_declared.all()):
+            notes.append("Where a stream's start or end is not declared, its first or last instant is history only.")
+        if timeline.closers:
+            notes.append(
+                f"These labels close streams, so they count in a last instant too: {listed(timeline.closers)}."
+            )
+        if len(self.graph_draws) > 1:
+            notes.append("Edges average over graphs and windows; rates and sample() are conditional on these edges.")
+        if not self.converged:
+            notes.append("The graph sampler's chains disagree on some edges; see chain_spread.")
+        return notes

@@ -1,0 +1,223 @@
+"""Learn a graphical event model from a log."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from ..errors import ConvergenceWarning, InputError
+from ..knowledge import Knowledge
+from ..messages import counted
+from ..progress import progress_bar
+from .counting import fixed_table
+from .edges import edge_tables, select
+from .events import read_events
+from .exposure import Exposure
+from .fit import GEMFit
+from .model_builder import ModelBuilder
+from .options import SCORES, check_choice, check_whole, choose_baseline, make_problem
+from .posterior import MAX_SPREAD, LabelPosterior, Map, sample_graphs
+from .priors import Prior
+from .problem import Problem
+from .scores import MarginalScore
+from .search import PaperSearch, search
+from .summaries import Summary, trace
+from .timeline import lay_out
+from .verdicts import Judge
+
+# Below this many events times labels, threads would spend their time waiting for Python's lock.
+_WORTH_THREADS = 5_000_000
+_KEPT_GRAPHS = 40
+
+
+def fit_gem(
+    log: Any,
+    *,
+    score: str = "marginal",
+    knowledge: Knowledge = (),
+    parents: Mapping[str, Any] | None = None,
+    windows: Any = None,
+    max_window: Any = None,
+    window_search: str = "conditional",
+    prior: Prior | None = None,
+    kappa: float | None = None,
+    baseline: Any = "auto",
+    summary: Summary | None = None,
+    incompatibility: str = "separate",
+    sweeps: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    **reading: Any,
+) -> GEMFit:
+    """Learn which labels drive which in an event log, over what windows, and how sure one can be.
+
+    With date-times, a window or a duration is a Timedelta, text such as ``"4h"``, or a number of the log's time units.
+
+    Parameters
+    ----------
+    log : EventLog, or whatever `read_events` takes
+    score : {"marginal", "bic", "aic", "bg", "bgpi"}
+        "marginal" gives a posterior over graphs and windows. The others are the paper's, and give one graph.
+    knowledge : statements, or a knowledge table
+    parents : mapping, optional
+        Fixes the graph: ``{"D": {"A": 15, "B": [5, 30]}}``, or ``{"D": ["A", "B"]}`` to learn only the windows.
+    windows : window or list of windows, optional
+        The candidates for every edge. By default each cause has a grid built from its own events.
+    max_window : window, optional
+        The top of those grids.
+    window_search : {"conditional", "pair"}
+        Whether the paper's scores choose a window given the other parents, or once per pair.
+    prior : GammaPrior, PoissonPrior, or a function from effect and state to a GammaPrior, optional
+        The prior of each intensity. The default has heavy tails around the label's overall rate.
+    kappa : float, optional
+        The prior odds of each edge. By default they are learned under "marginal", 0.03 under "bg" and "bgpi", and 1
+        under "bic" and "aic".
+    baseline : "auto", "shared", "stream", a period such as "1D", or a list of the last two
+        Multipliers of each label's rates. "auto" uses those that the data call for.
+    summary : callable, optional
+        Maps the labels of the parents' events inside their windows, oldest first, to a hashable state. By default the
+        state is the set of active parents.
+    incompatibility : {"separate", "pooled"}
+        Whether each violation is penalised by itself, or a label's statements are summed first, as the paper prints.
+    sweeps : int, optional
+        The length of each chain of the graph sampler. By default it follows the size of the problem.
+    seed : int
+    n_jobs : int, optional
+        Labels learned at once, as in joblib; the result does not depend on it. By default large logs use all cores.
+    progress : bool, optional
+        By default a bar shows on a terminal and in a notebook.
+    **reading
+        Keywords for `read_events`.
+
+    Raises
+    ------
+    InputError
+        If the log, a statement or an option cannot be used.
+    """
+    check_choice("score", score, SCORES)
+    check_choice("window_search", window_search, ("conditional", "pair"))
+    check_whole("seed", seed, 0)
+    if sweeps is not None:
+        check_whole("sweeps", sweeps, 1)
+    if n_jobs is not None and (n_jobs == 0 or not isinstance(n_jobs, int | np.integer)):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+    if score == "marginal" and window_search == "pair":
+        raise InputError("window_search='pair' is for the paper's scores; score='marginal' averages over windows.")
+    timeline = lay_out(read_events(log, **reading))
+    problem = make_problem(
+        timeline,
+        score=score,
+        knowledge=knowledge,
+        parents=parents,
+        windows=windows,
+        max_window=max_window,
+        prior=prior,
+        kappa=kappa,
+        summary=summary,
+        incompatibility=incompatibility,
+    )
+    choice = choose_baseline(timeline, baseline, score)
+    map_labels = partial(_map_labels, problem, n_jobs, progress)
+    if score == "marginal":
+        posteriors, graph_prior = sample_graphs(problem, choice, seed, sweeps, map_labels)
+        score_of: Callable[..., Any] = MarginalScore
+    else:
+        paper = PaperSearch(problem, score, window_search == "conditional")
+        posteriors, graph_prior, score_of = _single_graph(paper, map_labels), paper.graph_prior, paper.score_of
+
+    graph = {effect: select(own) for effect, own in posteriors.items()}
+    tables = edge_tables(problem, posteriors, graph, seed)
+    exposures = {effect: Exposure(timeline, *own.multipliers, choice.clock) for effect, own in posteriors.items()}
+    grids = {effect: own.grids for effect, own in posteriors.items()}
+    judge = Judge(problem, graph, exposures, grids, score_of, graph_prior.log_odds, score == "marginal")
+    opinion_only = [
+        judge.rests_on_opinion(*edge) for edge in zip(tables.edges["cause"], tables.edges["effect"], strict=True)
+    ]
+    concentrations = {effect: own.concentrations for effect, own in posteriors.items()}
+    has_parts = choice.clock is not None and any(part is not None for _, part in concentrations.values())
+    fit = GEMFit(
+        edges=_with_lengths(tables.edges.assign(opinion_only=np.array(opinion_only, dtype=bool)), problem),
+        edge_probabilities=tables.edge_probabilities,
+        window_probabilities=_with_lengths(tables.window_probabilities, problem),
+        chain_spread=tables.chain_spread,
+        statements=judge.table(),
+        settings={
+            "score": score,
+            "window_search": window_search,
+            "baseline": str(baseline),
+            "sweeps": sweeps,
+            "seed": seed,
+        },
+        graph=graph,
+        graph_draws=_graph_draws(posteriors, seed),
+        builder=ModelBuilder(problem, choice.clock.cycle if choice.clock and has_parts else None, concentrations),
+    )
+    if not fit.converged:
+        unsettled = int((tables.chain_spread > MAX_SPREAD).sum().sum())
+        warnings.warn(
+            f"The graph sampler's chains disagree on {counted(unsettled, 'edge')}, so those probabilities are rough; "
+            "fit.chain_spread shows which. More sweeps (sweeps=100) or a max_window may settle them.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return fit
+
+
+def _single_graph(paper: PaperSearch, map_labels: Map) -> dict[str, LabelPosterior]:
+    """The given or the best graph, as a posterior that is sure of it."""
+    problem = paper.problem
+    if problem.parents is None:
+        found = map_labels(search, "searching graphs", paper)
+    else:
+        exposure = Exposure(problem.timeline)
+        traces = (trace(problem.timeline, own, problem.summary) for own in problem.parents.values())
+        found = [
+            (own, fixed_table(exposure, x, t).cells)
+            for (x, own), t in zip(problem.parents.items(), traces, strict=True)
+        ]
+    return {
+        x: LabelPosterior({}, {}, [own], (None, None), (None, None))
+        for x, own in zip(problem.labels, found, strict=True)
+    }
+
+
+def _map_labels(
+    problem: Problem,
+    n_jobs: int | None,
+    progress: bool | None,
+    function: Callable[..., list[Any]],
+    description: str,
+    shared: Any,
+    *per_label: Sequence[Any],
+) -> list[Any]:
+    """Call ``function(shared, labels, *per_label)`` for each label, or for all at once if statements couple them."""
+    labels = problem.labels
+    if n_jobs is None:
+        n_jobs = -1 if problem.timeline.log.n_events * len(labels) > _WORTH_THREADS else 1
+    if problem.parents is None:
+        _ = problem.ladders  # Built once here, not once by each worker.
+    groups = [slice(None)] if problem.has_separation_claims else [slice(at, at + 1) for at in range(len(labels))]
+    tasks = (delayed(function)(shared, labels[group], *(own[group] for own in per_label)) for group in groups)
+    results: list[Any] = []
+    with progress_bar(len(labels), description, progress) as bar:
+        for result in Parallel(n_jobs, prefer="threads", return_as="generator")(tasks):
+            results += result
+            bar.update(len(result))
+    return results
+
+
+def _graph_draws(posteriors: Mapping[str, LabelPosterior], seed: int) -> list[dict[str, Any]]:
+    """Whole graphs from the posterior. Labels that statements couple have draws of equal number, which stay together."""
+    if all(len({parents for parents, _ in own.draws}) == 1 for own in posteriors.values()):
+        return [{effect: own.draws[0][0] for effect, own in posteriors.items()}]
+    places = np.random.default_rng(seed).random(_KEPT_GRAPHS)
+    return [{effect: own.draws[int(at * len(own.draws))][0] for effect, own in posteriors.items()} for at in places]
+
+
+def _with_lengths(table: Any, problem: Problem) -> Any:
+    columns = [name for name in table if name.startswith("window")]
+    return table.assign(**{name: problem.timeline.log.from_length(table[name].to_numpy()) for name in columns})

@@ -1,0 +1,209 @@
+"""Check the options of `fit_gem` against the log, and put them in its time unit."""
+
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+from ..errors import InputError
+from ..knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
+from ..messages import listed, quoted, suggestion
+from .cycle import place
+from .posterior import BaselineChoice
+from .priors import GammaPrior, PoissonPrior, Prior
+from .problem import Problem
+from .rhythm import find_cycle
+from .search import PAPER_SCORES
+from .summaries import MAX_PARENTS, Parents, Summary, level_names, windows_by_parent
+from .timeline import Timeline
+
+SCORES = ("marginal", *PAPER_SCORES)
+# BG and BGPi have no other brake on the number of parents. This is the middle of the paper's grid.
+_DEFAULT_KAPPA = 0.03
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}.{suggestion(str(value), choices)}")
+
+
+def check_whole(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_label(name: object, labels: Sequence[str], where: str) -> str:
+    if str(name) not in labels:
+        raise InputError(
+            f"{where} names {quoted(name)}, which is not in the log.{suggestion(str(name), labels)} "
+            f"The labels are {listed(labels)}."
+        )
+    return str(name)
+
+
+def make_problem(
+    timeline: Timeline,
+    *,
+    score: str,
+    knowledge: Knowledge,
+    parents: Mapping[str, Any] | None,
+    windows: Any,
+    max_window: Any,
+    prior: Prior | None,
+    kappa: float | None,
+    summary: Summary | None,
+    incompatibility: str,
+) -> Problem:
+    check_choice("incompatibility", incompatibility, ("separate", "pooled"))
+    if summary is not None and not callable(summary):
+        raise InputError(f"summary must be a function from recent labels to a state, or None, not {summary!r}.")
+    if kappa is not None and not (isinstance(kappa, Real) and 0 < float(kappa) <= 1):
+        raise InputError(f"kappa must be above 0 and at most 1, not {kappa!r}.")
+    if windows is not None and max_window is not None:
+        raise InputError("windows= lists the candidates itself, so max_window= has no use. Give one of them.")
+    candidates = None if windows is None else _windows(timeline, windows, "windows")
+    with_windows, without_windows = _given_graph(timeline, parents, summary) if parents is not None else (None, None)
+    statements = resolve(knowledge, timeline.labels)
+    if summary is None:
+        statements = tuple(_with_proximal_states(statement, timeline, with_windows) for statement in statements)
+    problem = Problem(
+        timeline=timeline,
+        statements=statements,
+        summary=summary,
+        prior=_prior(timeline, score, prior),
+        kappa=_DEFAULT_KAPPA if kappa is None and score in ("bg", "bgpi") else kappa,
+        parents=with_windows,
+        causes=without_windows,
+        windows=candidates,
+        max_window=None if max_window is None else _windows(timeline, [max_window], "max_window")[0],
+        pooled=incompatibility == "pooled",
+    )
+    for effect in timeline.labels:
+        _check_table_size(effect, 2 ** len(problem.required(effect)))
+    if problem.graph_is_given:
+        _check_agreement(statements, without_windows or {x: dict(own) for x, own in (with_windows or {}).items()})
+    return problem
+
+
+def choose_baseline(timeline: Timeline, baseline: Any, score: str) -> BaselineChoice:
+    """Say which multipliers the sampler tries."""
+    asked = _as_list(baseline)
+    words = {item for item in asked if isinstance(item, str) and item in ("auto", "shared", "stream")}
+    if not asked or (len(asked) > 1 and words & {"auto", "shared"}):
+        raise InputError(f"baseline={baseline!r} is unclear. Give 'auto', 'shared', or any of 'stream' and periods.")
+    if "shared" in words or ("auto" in words and score != "marginal"):
+        return BaselineChoice(streams=False, clock=None, optional=False)
+    if score != "marginal":
+        raise InputError(f"score={score!r} has one shared baseline. Use score='marginal' with baseline={baseline!r}.")
+    if "auto" in words:
+        cycle = find_cycle(timeline, None)
+        return BaselineChoice(timeline.n_streams > 1, cycle and place(cycle, timeline), optional=True)
+
+    try:
+        periods = [timeline.log.to_length(item) for item in asked if not (isinstance(item, str) and item in words)]
+    except InputError as error:
+        raise InputError(f"baseline must be 'auto', 'shared', 'stream' or a period such as '1D'. {error}") from None
+    if any(abs(max(periods) / period - round(max(periods) / period)) > 1e-6 for period in periods):
+        raise InputError(f"Each period in baseline={baseline!r} must divide the longest, as a day divides a week.")
+    if periods and max(periods) < 1.99 * timeline.tick:
+        raise InputError(f"baseline={baseline!r} cannot be seen in times that are rounded to {_step(timeline)}.")
+    cycle = find_cycle(timeline, periods) if periods else None
+    return BaselineChoice("stream" in words, cycle and place(cycle, timeline), optional=False)
+
+
+def _prior(timeline: Timeline, score: str, prior: Prior | None) -> Prior | None:
+    if prior is not None and not isinstance(prior, GammaPrior) and not callable(prior):
+        raise InputError(f"prior must be a GammaPrior, a PoissonPrior, or a function that gives one, not {prior!r}.")
+    if isinstance(prior, GammaPrior) and prior.duration != 0:
+        timeline.log.to_length(prior.duration)
+    if score != "bgpi" or isinstance(prior, PoissonPrior):
+        return prior
+    if prior is not None:
+        raise InputError("score='bgpi' takes prior=PoissonPrior(count=..., duration=...). For others use score='bg'.")
+    n_events = max(sum(map(len, timeline.outcomes)), 1)
+    return PoissonPrior(count=1, duration=timeline.exposure * len(timeline.labels) / n_events)
+
+
+def _windows(timeline: Timeline, values: Any, what: str) -> list[float]:
+    """Return sorted lengths. In rounded times a window holds whole steps only, so it is cut down to them."""
+    if isinstance(values, Mapping) or not _as_list(values):
+        raise InputError(f"{what} must be a window or a list of windows, not {values!r}.")
+    lengths = set()
+    for value in _as_list(values):
+        length = timeline.log.to_length(value)
+        whole = math.floor(length / timeline.tick * (1 + 1e-9)) * timeline.tick if timeline.rounded else length
+        if whole == 0:
+            raise InputError(
+                f"{what}: {value!r} is shorter than {_step(timeline)}, to which the log's times are rounded. "
+                "Events at the same time cannot influence each other, so use a window of at least that."
+            )
+        lengths.add(length if math.isclose(whole, length, rel_tol=1e-6) else whole)
+    return sorted(lengths)
+
+
+def _given_graph(
+    timeline: Timeline, parents: Mapping[str, Any], summary: Summary | None
+) -> tuple[dict[str, Parents] | None, dict[str, list[str]] | None]:
+    """Return the graph with its windows, or else the graph whose windows are still to be learned."""
+    if not isinstance(parents, Mapping):
+        raise InputError(f"parents must look like {{'D': {{'A': 15, 'B': 30}}}}, not {parents!r}.")
+    given = {check_label(effect, timeline.labels, "parents"): own for effect, own in parents.items()}
+    with_windows = {isinstance(own, Mapping) for own in given.values() if _as_list(own)}
+    if len(with_windows) > 1:
+        raise InputError("parents= gives windows for some labels and not for others. Give them for all, or for none.")
+    if with_windows == {False}:
+        return None, {
+            x: sorted({check_label(y, timeline.labels, "parents") for y in _as_list(given.get(x, ()))})
+            for x in timeline.labels
+        }
+
+    graph = {}
+    for effect in timeline.labels:
+        windows = {
+            check_label(cause, timeline.labels, "parents"): _windows(timeline, own, f"parents[{effect!r}][{cause!r}]")
+            for cause, own in dict(given.get(effect, ())).items()
+        }
+        _check_table_size(effect, math.prod(len(own) + 1 for own in windows.values()))
+        if summary is not None and any(len(own) > 1 for own in windows.values()):
+            raise InputError(f"A summary of your own takes one window per parent, but {effect!r} has several for one.")
+        graph[effect] = tuple(sorted((cause, window) for cause, own in windows.items() for window in own))
+    return graph, None
+
+
+def _check_table_size(effect: str, n_states: int) -> None:
+    if n_states > 2**MAX_PARENTS:
+        raise InputError(
+            f"The parents of {effect!r} give {n_states:,} states. The limit is {2**MAX_PARENTS:,} states, "
+            f"which is {MAX_PARENTS} parents with one window each. Give it fewer parents."
+        )
+
+
+def _check_agreement(statements: Iterable[Statement], graph: Mapping[str, Collection[str]]) -> None:
+    for s in statements:
+        if isinstance(s, Require | Forbid) and (s.cause in graph[s.effect]) != isinstance(s, Require):
+            raise InputError(f"{s!r} conflicts with the graph in parents=. Drop the statement, or change the graph.")
+
+
+def _with_proximal_states(statement: Statement, timeline: Timeline, graph: Mapping[str, Parents] | None) -> Statement:
+    """Sort the parents within an inequality's states, so that it cannot be inactive for their order alone."""
+    if not isinstance(statement, Inequality):
+        return statement
+    windows = windows_by_parent(graph[statement.effect]) if graph else {}
+    levels = [level for name, own in windows.items() for level in level_names(name, own)]
+    coefficients: dict[Hashable, float] = {}
+    for state, factor in statement.coefficients.items():
+        names = (
+            name if name in levels else check_label(name, timeline.labels, repr(statement)) for name in _as_list(state)
+        )
+        key = tuple(sorted(names))
+        coefficients[key] = coefficients.get(key, 0.0) + factor
+    return replace(statement, coefficients=coefficients)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _step(timeline: Timeline) -> str:
+    return f"steps of {timeline.log.from_length(timeline.tick)}"

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
+
+from .hinges import Hinges, canonical_hinges
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Inequalities:
     Attributes
     ----------
     columns : int array, shape (rows, terms)
-        Indices of states. Shorter rows are padded with coefficients of 0.
+        Indices of states. There are at least two terms; shorter rows are padded with coefficients of 0.
     coefficients : float array, shape (rows, terms)
     constant, weight : float arrays, shape (rows,)
     group : int array, shape (rows,)
@@ -73,9 +76,14 @@ class Inequalities:
     def __len__(self) -> int:
         return len(self.weight)
 
-    @property
-    def n_groups(self) -> int:
-        return int(self.group.max(initial=-1)) + 1
+    @cached_property
+    def hinges(self) -> Hinges:
+        """One hinge per group, leaving out those that the rates cannot change."""
+        coefficients, constant = self.weight[:, None] * self.coefficients, self.weight * self.constant
+        if len(self) < 2 or self.group.any():
+            return canonical_hinges(self.columns, coefficients, constant)
+        summed = total_by(self.columns.ravel(), coefficients.ravel(), 2)
+        return canonical_hinges(np.arange(len(summed))[None], summed[None], constant.sum(keepdims=True))
 
     def slack(self, rate: np.ndarray) -> np.ndarray:
         """Map rates (..., states) to each row's slack (..., rows), which is negative where the row is violated."""
@@ -83,10 +91,7 @@ class Inequalities:
 
     def penalty(self, rate: np.ndarray) -> np.ndarray:
         """Map rates (..., states) to the penalty (...)."""
-        shortfall = -self.weight * self.slack(rate)
-        if self.n_groups == 1:
-            shortfall = shortfall.sum(axis=-1, keepdims=True)
-        return np.maximum(shortfall, 0.0).sum(axis=-1)
+        return self.hinges.penalty(rate)
 
 
 NO_INEQUALITIES = Inequalities(
@@ -141,4 +146,28 @@ class LabelModel:
     @property
     def is_conjugate(self) -> bool:
         """Whether the posterior of the rates is exactly a product of Gammas."""
-        return not self.has_multipliers and len(self.inequalities) == 0
+        return not self.has_multipliers and len(self.inequalities.hinges) == 0
+
+    @property
+    def n_baselines(self) -> int:
+        """How many parts of the period this label tells apart."""
+        return 1 if self.part_concentration is None else self.n_parts
+
+    @cached_property
+    def stream_counts(self) -> np.ndarray:
+        return total_by(self.tally.stream, self.tally.count, self.n_streams)
+
+    @cached_property
+    def part_counts(self) -> np.ndarray:
+        return total_by(self.tally.part % self.n_baselines, self.tally.count, self.n_baselines)
+
+    @cached_property
+    def stream_durations(self) -> csr_array:
+        """Time spent, with a row per stream and a column per state and baseline, the baseline running fastest."""
+        return self.by_stream(self.tally.duration)
+
+    def by_stream(self, values: np.ndarray) -> csr_array:
+        """Arrange one value per entry of the tally like `stream_durations`."""
+        column = self.tally.state * self.n_baselines + self.tally.part % self.n_baselines
+        shape = (self.n_streams, len(self.tally.states) * self.n_baselines)
+        return csr_array((values, (self.tally.stream, column)), shape=shape)

@@ -1,0 +1,78 @@
+"""Small hand-made label models for the tests of inference."""
+
+from itertools import combinations
+
+import numpy as np
+
+from bayesgem.gem.inequalities import build_inequalities
+from bayesgem.gem.label_model import LabelModel, Tally
+
+
+def lattice(parents):
+    """All proximal states of the parents, and each parent's pairs of states with and without it."""
+    states = tuple(state for size in range(len(parents) + 1) for state in combinations(parents, size))
+    contrasts = {
+        name: np.array(
+            [(at, states.index(tuple(p for p in s if p != name))) for at, s in enumerate(states) if name in s]
+        )
+        for name in parents
+    }
+    return states, contrasts
+
+
+def inequalities_on(parents, *statements, prior=(1.0, 1.0), pooled=False):
+    return build_inequalities(statements, *lattice(parents), *prior, pooled=pooled)
+
+
+def label_model(count, duration, *statements, prior=(1.0, 1.0), streams=None, parts=None, effect="X", pooled=False):
+    """Counts and durations have shape (states[, streams[, parts]]); the parents are A, B, ... as the states allow."""
+    count, duration = (np.array(a, float).reshape(*np.shape(a), *[1] * (3 - np.ndim(a))) for a in (count, duration))
+    parents = "ABCDEFGH"[: int(np.log2(len(count)))]
+    where = np.nonzero(duration)
+    return LabelModel(
+        effect=effect,
+        parents=tuple((name, 1.0) for name in parents),
+        tally=Tally(lattice(parents)[0], *where, count[where], duration[where]),
+        prior_count=np.full(len(count), prior[0], float),
+        prior_duration=np.full(len(count), prior[1], float),
+        inequalities=inequalities_on(parents, *statements, prior=prior, pooled=pooled),
+        stream_concentration=streams,
+        part_concentration=parts,
+        n_streams=count.shape[1],
+        n_parts=count.shape[2],
+        state_prior=lambda state: prior,
+    )
+
+
+def uneven_counts(rng, rate, n_streams, n_parts, scale=20.0):
+    """Counts and durations (states, streams, parts) under Gamma(2, 2) stream and Gamma(3, 3) part multipliers."""
+    duration = rng.exponential(scale, (len(rate), n_streams, n_parts))
+    multiplier = rng.gamma(2, 1 / 2, (n_streams, 1)) * rng.gamma(3, 1 / 3, n_parts)
+    return rng.poisson(duration * multiplier * np.reshape(rate, (-1, 1, 1))), duration
+
+
+# Counts and durations without and with A, and the weight on "A makes X more likely".
+PAIRS = {
+    "light weight": ((9, 3), (10, 8), 4.0),
+    "no events": ((8, 0), (16, 4), 10.0),
+    "wall against the data": ((300, 100), (200, 200), 1e7),
+    "data beat the weight": ((3000, 1000), (2000, 2000), 200.0),
+}
+
+
+def pair_quadrature(count, duration, weight):
+    """Mean, sd and 90% interval of both rates under Exp(1) priors, from a grid over their level and difference."""
+    (n0, n1), (d0, d1) = count, np.add(duration, 1)
+    top = 1.5 * max((n0 + 12) / d0, (n1 + 12) / d1)
+    edges = np.geomspace(1e-11, top, 1200)
+    edges = np.concatenate([-edges[::-1], edges])
+    gap, low = (edges[1:] + edges[:-1])[:, None] / 2, (np.arange(1000) + 0.5) * top / 1000
+    rates = np.stack([low + np.maximum(-gap, 0), low + np.maximum(gap, 0)])
+    log_mass = n0 * np.log(rates[0]) - d0 * rates[0] + n1 * np.log(rates[1]) - d1 * rates[1]
+    log_mass += weight * np.minimum(gap, 0) + np.log(np.diff(edges))[:, None]
+    mass = np.exp(log_mass - log_mass.max())
+    kept = mass > 1e-9
+    rates, mass = rates[:, kept], mass[kept] / mass[kept].sum()
+    mean = rates @ mass
+    lower, upper = np.quantile(rates, [0.05, 0.95], axis=1, weights=mass, method="inverted_cdf")
+    return mean, np.sqrt((rates - mean[:, None]) ** 2 @ mass), lower, upper

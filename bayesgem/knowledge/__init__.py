@@ -1,0 +1,34 @@
+"""An expert's statements: their types, their checks against the data's names, and the report on them."""
+
+from .reading import read_knowledge
+from .report import statement_table, statements_from_json, statements_to_json
+from .resolution import Knowledge, resolve
+from .statements import (
+    Depends,
+    Forbid,
+    Independent,
+    Inequality,
+    LessLikely,
+    MoreLikely,
+    Require,
+    SoftStatement,
+    Statement,
+)
+
+__all__ = [
+    "Depends",
+    "Forbid",
+    "Independent",
+    "Inequality",
+    "Knowledge",
+    "LessLikely",
+    "MoreLikely",
+    "Require",
+    "SoftStatement",
+    "Statement",
+    "read_knowledge",
+    "resolve",
+    "statement_table",
+    "statements_from_json",
+    "statements_to_json",
+]

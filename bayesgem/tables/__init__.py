@@ -1,0 +1,21 @@
+"""The one reader behind `read_events`, `read_series` and `read_knowledge`: sources, columns, numbers and times."""
+
+from .cells import read_names, read_numbers
+from .sources import Source, is_source, open_table
+from .table import Column, FileOptions, Table, name_key
+from .times import TimeOptions, Times, read_times
+
+__all__ = [
+    "Column",
+    "FileOptions",
+    "Source",
+    "Table",
+    "TimeOptions",
+    "Times",
+    "is_source",
+    "name_key",
+    "open_table",
+    "read_names",
+    "read_numbers",
+    "read_times",
+]

@@ -1,0 +1,123 @@
+"""Predictions, forecasts and responses as tables in the user's names and units."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesgem.dbn import prediction
+from bayesgem.dbn.design import lagged, window_ends
+from bayesgem.dbn.network import Network
+from bayesgem.dbn.scaling import centres_from_the_past
+from bayesgem.dbn.series import Series, read_series
+from bayesgem.dbn.settings import whole_number
+from bayesgem.errors import InputError
+from bayesgem.messages import counted, listed, quoted, suggestion
+
+if TYPE_CHECKING:
+    from bayesgem.dbn.fit import DBNFit
+
+MAX_FORECAST_VALUES = 100_000  # steps times variables
+_GRID_POINTS = 41
+
+
+def predict(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> pd.DataFrame:
+    series, scaling = _read_like(fit, source, reading), fit._scaling
+    values, centres = scaling.values_of(series), centres_from_the_past(scaling, fit.series, series)
+    ends, n_variables = window_ends(series, fit.max_lag), len(scaling.names)
+    # With max_lag=0 a window can start its recording, and then no earlier row tells its level.
+    starts = np.diff(series.recording_index, prepend=-1) != 0
+    levels = np.where(starts[ends, None], scaling.centres.mean(axis=0), centres[ends - 1])
+    raw = lagged(values, ends, fit.max_lag)[n_variables:].reshape(fit.max_lag, n_variables, len(ends))
+    past = scaling.standardise(raw.swapaxes(1, 2), levels).swapaxes(1, 2).reshape(fit.max_lag * n_variables, len(ends))
+    predicted = np.full(values.shape, np.nan)
+    if len(ends):
+        step = prediction.advance(
+            fit._outcome.network, fit._outcome.order, prediction.completed(past, fit._surroundings)
+        )
+        predicted[ends] = levels + scaling.scales * step.T
+    return pd.DataFrame(predicted, index=series.index, columns=list(scaling.names))[list(fit.variables)]
+
+
+def forecast(
+    fit: "DBNFit",
+    members: Sequence[tuple[Network, np.ndarray]],
+    source: Any,
+    steps: int,
+    level: float,
+    seed: int,
+    reading: dict[str, Any],
+) -> pd.DataFrame:
+    steps = whole_number("steps", steps, 1, MAX_FORECAST_VALUES // len(fit.variables))
+    seed, tails = whole_number("seed", seed, 0), _tails(level)
+    series, scaling = _read_like(fit, source, reading), fit._scaling
+    last = series.recording_index == series.recording_index[-1]
+    ago = series.position[-1] - series.position[last]
+    if ago[0] + 1 < fit.max_lag:
+        raise InputError(
+            f"The history spans {counted(int(ago[0]) + 1, 'step')}, and this fit looks {fit.max_lag} back. "
+            "Give a longer history."
+        )
+    centre = centres_from_the_past(scaling, fit.series, series)[-1]
+    recent = np.full((fit.max_lag, len(centre)), np.nan)
+    recent[ago[ago < fit.max_lag]] = scaling.values_of(series)[last][ago < fit.max_lag]
+    past = prediction.completed(scaling.standardise(recent, centre).reshape(-1, 1), fit._surroundings)[:, 0]
+    paths = prediction.simulate_paths(members[: prediction.N_PATHS], past, fit._surroundings.noise, steps, seed)
+
+    columns = [scaling.names.index(name) for name in fit.variables]
+    summaries = centre + scaling.scales * np.stack([paths.mean(axis=2), *np.quantile(paths, tails, axis=2)])
+    mean, lower, upper = summaries[:, :, columns].reshape(3, -1)
+    table = pd.DataFrame({"step": np.repeat(np.arange(1, steps + 1), len(columns))})
+    if series.times is not None:
+        table["time"] = series.future_times(steps).repeat(len(columns))
+    return table.assign(variable=list(fit.variables) * steps, mean=mean, lower=lower, upper=upper)
+
+
+def response(
+    fit: "DBNFit", cause: str, effect: str, lag: int | None, others: Sequence[Network] = (), level: float = 0.9
+) -> pd.DataFrame:
+    """The fit's response curve, with a band over the ``others`` if there are any."""
+    scaling, background = fit._scaling, fit._surroundings.background
+    source, target = _place(fit, "cause", cause), _place(fit, "effect", effect)
+    inputs = source + len(scaling.names) * np.arange(fit.max_lag + 1)
+    if lag is None:
+        lag = int(fit._outcome.strengths[target, inputs].argmax())
+    input_ = inputs[whole_number("lag", lag, 0, fit.max_lag)]
+    seen = scaling.standardise(scaling.values_of(fit.series), scaling.centres[fit.series.recording_index])[:, source]
+    low, high = np.nanquantile(seen, [0.025, 0.975])
+    # A switch that is rarely on has the same value at both quantiles.
+    grid = np.linspace(*((low, high) if low < high else (np.nanmin(seen), np.nanmax(seen))), _GRID_POINTS)
+
+    centre = scaling.centres.mean(axis=0)
+    curves = [
+        centre[target] + scaling.scales[target] * prediction.response_curve(network, target, input_, grid, background)
+        for network in (fit._outcome.network, *others)
+    ]
+    table = pd.DataFrame({"value": centre[source] + scaling.scales[source] * grid, "response": curves[0]})
+    if others:
+        table["lower"], table["upper"] = np.quantile(curves[1:], _tails(level), axis=0)
+    return table
+
+
+def _tails(level: float) -> list[float]:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level={level!r} cannot be used. Give a number between 0 and 1, such as 0.9.")
+    return [(1 - level) / 2, (1 + level) / 2]
+
+
+def _place(fit: "DBNFit", role: str, name: str) -> int:
+    if str(name) not in fit.variables:
+        raise InputError(
+            f"The {role} {quoted(name)} is not a variable of this fit.{suggestion(str(name), fit.variables)} "
+            f"It has {listed(fit.variables)}."
+        )
+    return fit._scaling.names.index(str(name))
+
+
+def _read_like(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> Series:
+    """Read new data as the fit's were read. Columns are matched by name, and those of a bare array by position."""
+    if source is None:
+        return fit.series
+    return read_series(source, **(fit._reading | reading | {"variables": fit.variables}))

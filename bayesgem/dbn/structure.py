@@ -1,0 +1,216 @@
+"""Learn a DBN from a design: the penalised fit, then a threshold or the selection by evidence."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from bayesgem.dbn import penalised
+from bayesgem.dbn.acyclic import ancestors, greedy_order
+from bayesgem.dbn.child import to_network
+from bayesgem.dbn.constraints import (
+    DEFAULT_MIN_STRENGTH,
+    Constraints,
+    EdgeStatement,
+    constraints_of,
+    inputs_of,
+    with_lags,
+)
+from bayesgem.dbn.design import Design, row_weights
+from bayesgem.dbn.network import Network, edge_strengths, resize
+from bayesgem.dbn.outcome import Outcome, sample_of
+from bayesgem.dbn.parents import graph_of
+from bayesgem.dbn.penalised import Limits, PenalisedFit
+from bayesgem.dbn.selection import Selection, select_graph
+from bayesgem.dbn.settings import PerLag, Settings, by_input
+from bayesgem.knowledge import Depends, Require
+
+# The published settings, which suit a thousand rows. The noise in a gradient falls with the root of their number.
+_PUBLISHED_L1, _PUBLISHED_L2, _PUBLISHED_ROWS, _PUBLISHED_THRESHOLD = 0.005, 0.01, 1000, 0.3
+_RELAXED = 0.1
+_PROPOSED = 0.25
+
+
+class Task(NamedTuple):
+    design: Design
+    settings: Settings
+    n_jobs: int | None = None
+    on_stage: Callable[[], object] = lambda: None
+
+    @property
+    def l1(self) -> PerLag:
+        return self._scaled(_PUBLISHED_L1) if self.settings.l1 is None else self.settings.l1
+
+    @property
+    def l2(self) -> float:
+        return self._scaled(_PUBLISHED_L2) if self.settings.l2 is None else self.settings.l2
+
+    def _scaled(self, penalty: float) -> float:
+        return float(f"{penalty * np.sqrt(_PUBLISHED_ROWS / max(self.design.windows.shape[1], 100)):.2g}")
+
+    @property
+    def solver(self) -> str:
+        if self.settings.solver != "auto":
+            return self.settings.solver
+        return "lbfgsb" if penalised.on_cpu() else "device"
+
+    def by_input(self, value: PerLag) -> np.ndarray:
+        return by_input(value, self.design.max_lag, self.design.n_variables)
+
+    def start(self, allowed: np.ndarray) -> Network:
+        return penalised.starting_network(self.design.windows, allowed, self.settings.hidden, self.settings.seed)
+
+
+def learn_structure(task: Task, statements: Sequence[EdgeStatement]) -> tuple[Outcome, PerLag]:
+    """Return the outcome and the threshold that its edges pass."""
+    constraints = constraints_of(statements, task.design)
+    if task.settings.threshold is None:
+        return _by_evidence(task, statements, constraints)
+    threshold = task.by_input(task.settings.threshold)
+    fit = _fit_penalised(task, constraints, penalised.THOROUGH)
+    kept = edge_strengths(fit.network) > threshold
+    placed = with_lags(statements, (Require,), task.design, fit.unordered_strengths + 1e6 * kept)
+    if placed != list(statements):
+        constraints = constraints_of(placed, task.design)
+        fit = _fit_penalised(task, constraints, penalised.THOROUGH)
+    strengths = edge_strengths(fit.network)
+    graph, unknown = (strengths > threshold) | constraints.required, np.full(strengths.shape, np.nan)
+    l1, l2 = _penalties(task, constraints)
+    outcome = Outcome(
+        network=fit.network,
+        order=fit.order,
+        graph=graph,
+        allowed=constraints.most > 0,
+        strengths=strengths,
+        lags=_lags(placed),
+        l1=l1,
+        l2=l2,
+        evidence=unknown,
+        costs=unknown,
+        objective=fit.objective,
+        converged=fit.converged,
+    )
+    return outcome, task.settings.threshold
+
+
+def kernel_limits(constraints: Constraints, hidden: tuple[int, ...], default: float = DEFAULT_MIN_STRENGTH) -> Limits:
+    """Bounds on strengths as bounds on single weights, drawn in a little against rounding."""
+    least = np.where(constraints.least > 0, constraints.least, np.minimum(default, constraints.most))
+    least = np.where(constraints.required, least, 0) * (1 + 1e-6) / np.sqrt(hidden[0])
+    return Limits(least, np.maximum(least, constraints.most * (1 - 1e-6) / np.sqrt(hidden[0])))
+
+
+def _lags(statements: Sequence[EdgeStatement]) -> np.ndarray:
+    return np.array([-1 if statement.lag is None else statement.lag for statement in statements], dtype=np.int64)
+
+
+def _penalties(task: Task, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
+    return task.by_input(task.l1) * constraints.l1_factor, np.full(task.design.n_variables, task.l2)
+
+
+def _fit_penalised(task: Task, constraints: Constraints, schedule: penalised.Schedule) -> PenalisedFit:
+    start = task.start(constraints.most > 0)
+    problem = penalised.make_problem(
+        task.design.windows, row_weights(task.design.observed), *_penalties(task, constraints), start
+    )
+    limits = kernel_limits(constraints, task.settings.hidden)
+    return penalised.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)[0]
+
+
+def _by_evidence(task: Task, statements: Sequence[EdgeStatement], constraints: Constraints) -> tuple[Outcome, float]:
+    design, n_variables = task.design, task.design.n_variables
+    screen = _fit_penalised(task, constraints, penalised.QUICK)
+    selection = _select(task, constraints, screen)
+    graph = graph_of(selection.families)
+    placed = with_lags(statements, (Require, Depends), design, _support(selection) + 1e12 * graph)
+    constraints = constraints_of(placed, design)
+    if any(not graph[inputs_of(new, design)].any() for old, new in zip(statements, placed, strict=True) if new != old):
+        selection = _select(task, constraints, screen)
+        graph = graph_of(selection.families)
+
+    network, l1, l2, converged = _final_network(task, constraints, selection)
+    strengths = edge_strengths(network)
+    trial = np.array([2 * np.linalg.norm(family.tests.weights, axis=1) for family in selection.families])
+    evidence = np.array([family.tests.evidence for family in selection.families])
+    evidence[:, :n_variables][ancestors(graph[:, :n_variables]).T | np.eye(n_variables, dtype=bool)] = np.nan
+    costs = np.where(constraints.required, -np.inf, selection.costs)
+
+    # The threshold is a summary here: the highest round number that all selected edges pass.
+    chosen = strengths[graph & ~constraints.required & (strengths > 0)]
+    threshold = _rounded_down(chosen.min()) if len(chosen) else _PUBLISHED_THRESHOLD
+    expected = trial * expit(np.nan_to_num(evidence, nan=-np.inf) - np.maximum(costs, 0))
+    strengths = np.where(graph, strengths, np.minimum(expected, 0.99 * threshold))
+    outcome = Outcome(
+        network=network,
+        order=greedy_order(strengths[:, :n_variables], graph[:, :n_variables]),
+        graph=graph,
+        allowed=constraints.most > 0,
+        strengths=strengths,
+        lags=_lags(placed),
+        l1=l1,
+        l2=l2,
+        evidence=evidence,
+        costs=costs,
+        objective=screen.objective,
+        converged=screen.converged and converged,
+    )
+    return outcome, threshold
+
+
+def _rounded_down(value: float) -> float:
+    digits = 1 - int(np.floor(np.log10(value)))
+    return round(float(np.ceil(value * 10**digits) - 1) / 10**digits, digits)
+
+
+def _select(task: Task, constraints: Constraints, screen: PenalisedFit) -> Selection:
+    n_variables = task.design.n_variables
+    strengths, beliefs = edge_strengths(screen.network), constraints.beliefs
+    if task.settings.l1 is not None:
+        # An L1 penalty that the user chose has the last word on what it removed.
+        alive = (strengths > 0) | (screen.unordered_strengths > 0)
+        alive[:, :n_variables] |= alive[:, :n_variables].T
+        beliefs = beliefs._replace(shift=np.where(alive | constraints.required, beliefs.shift, np.inf))
+    order = greedy_order(strengths[:, :n_variables], constraints.required[:, :n_variables])
+    sample = sample_of(task.design, task.settings.hidden, task.settings.seed)
+    return select_graph(sample, beliefs, order, strengths > _PROPOSED, task.n_jobs, task.on_stage)
+
+
+def _support(selection: Selection) -> np.ndarray:
+    """The evidence for each edge; at lag 0, less that for the reversed edge which it would have to displace."""
+    n_variables = len(selection.families)
+    present = graph_of(selection.families)[:, :n_variables]
+    support = np.array([family.tests.evidence for family in selection.families])
+    instant = support[:, :n_variables]
+    instant[...] = np.where(present.T, instant - instant.T, np.where(ancestors(present).T, -1e6, instant))
+    return support
+
+
+def _final_network(
+    task: Task, constraints: Constraints, selection: Selection
+) -> tuple[Network, np.ndarray, np.ndarray, bool]:
+    """The selected families as one network, with the penalties that it minimises.
+
+    Deeper layers and bounds on strengths are beyond the families' small networks. The variables concerned are
+    refitted on their selected edges by the bounded solver, with a light L2 penalty alone.
+    """
+    design, hidden, families = task.design, task.settings.hidden, selection.families
+    graph = graph_of(families)
+    network = to_network([family.shape for family in families], graph.shape[1])
+    # A standard normal prior on tanh weights, against the mean squared error, in the sigmoid's scale.
+    l1, l2 = np.zeros(graph.shape), np.array([family.variance for family in families]) / (4 * design.windows.shape[1])
+    refitted = (graph & ((constraints.least > 0) | (constraints.most < np.inf))).any(axis=1) | (len(hidden) > 1)
+    if not refitted.any():
+        return network, l1, l2, True
+
+    l2[refitted] = _RELAXED * task.l2
+    start = task.start(graph & refitted[:, None])
+    problem = penalised.make_problem(design.windows, row_weights(design.observed), l1, l2, start)
+    limits = kernel_limits(constraints, hidden, default=0).within(graph & refitted[:, None])
+    (bounded,), converged = penalised.refit(problem, start, [limits], task.solver, penalised.THOROUGH.last)
+    if len(hidden) == 1:
+        network = resize(network, hidden[0])
+        for own, other in zip(network.arrays, bounded.arrays, strict=True):
+            own[refitted] = other[refitted]
+        return network, l1, l2, bool(converged[0])
+    return bounded, l1, l2, bool(converged[0])

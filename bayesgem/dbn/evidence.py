@@ -14,6 +14,22 @@ _CHANCE_INFLATION = 0.4
 _BEYOND_DOUBT = 25.0  # a robust chi-square that a few coinciding outliers cannot reach
 
 
+class InputTraits(NamedTuple):
+    """What the tests need to know of each input, shape (inputs,).
+
+    Attributes
+    ----------
+    completeness
+        The share that was observed. Imputed values carry no evidence of their own.
+    novelty
+        The share of the variance that is new at each step. Effects are sized by it: a random walk's level has a
+        large variance, and by chance alone a small effect on every other walk.
+    """
+
+    completeness: np.ndarray
+    novelty: np.ndarray
+
+
 class Tests(NamedTuple):
     """The outcome for some inputs.
 
@@ -37,15 +53,13 @@ class Tests(NamedTuple):
         return np.logaddexp.reduce(self.by_scale, axis=1) - np.log(len(_PRIOR_SCALES))
 
 
-def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, completeness: np.ndarray) -> Tests:
+def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, traits: InputTraits) -> Tests:
     """Test parents for removal and other inputs for addition, in the network linearised at its mode.
 
     Parameters
     ----------
     windows : shape (all inputs, rows)
     inputs : int, shape (inputs,)
-    completeness : shape (all inputs,)
-        The share of each input that was observed. Imputed values carry no evidence of their own.
     """
     n_units, n_rows = fitted.slopes.shape
     covariance = np.linalg.inv(fitted.precision)
@@ -58,9 +72,10 @@ def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, comple
         for start in range(0, len(places), chunk):
             part = places[start : start + chunk]
             curvature, pull, weights, directions = quadratic(windows, fitted, covariance, inputs[part])
-            discount = completeness[inputs[part]] / _inflation(directions, fitted.residuals, parents)
+            discount = traits.completeness[inputs[part]] / _inflation(directions, fitted.residuals, parents)
+            own = (unit / traits.novelty[inputs[part]])[:, None]
             tests.by_scale[part], tests.occam[part] = _bayes_factors(
-                curvature * unit, pull * unit**0.5, discount, n_rows, parents
+                curvature * own[..., None], pull * own**0.5, discount, n_rows, parents
             )
             tests.weights[part] = weights
     return tests

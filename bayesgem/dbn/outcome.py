@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgem.dbn.design import Design
+from bayesgem.dbn.evidence import InputTraits
 from bayesgem.dbn.network import Network
 from bayesgem.dbn.parents import Sample
 
 MAX_SELECTION_ROWS = 50_000
+_LEAST_NOVELTY = 1e-3
 
 
 class Outcome(NamedTuple):
@@ -47,10 +49,14 @@ class Outcome(NamedTuple):
 def sample_of(design: Design, hidden: tuple[int, ...], seed: int, most_rows: int = MAX_SELECTION_ROWS) -> Sample:
     """The rows on which edges are weighed: all of them, or a random part of a very long series."""
     windows, observed, rows = design.windows, design.observed, np.arange(design.windows.shape[1])
+    persistence = np.einsum("ir,ir->i", windows[:, 1:], windows[:, :-1]) / (
+        np.einsum("ir,ir->i", windows, windows) + 1e-9
+    )
+    traits = InputTraits(1 - design.holes.mean(axis=1), np.maximum(1 - persistence**2, _LEAST_NOVELTY))
     if windows.shape[1] > most_rows:
         # The rows of a rarely observed variable come first.
         priority = np.random.default_rng(seed).random(windows.shape[1])
         priority *= np.where(observed, observed.mean(axis=1, keepdims=True), 1).min(axis=0) ** 0.5
         rows = np.sort(np.argsort(priority)[:most_rows])
         windows, observed = windows[:, rows], observed[:, rows]
-    return Sample(windows, observed, rows, 1 - design.holes.mean(axis=1), hidden[0] - 1, seed)
+    return Sample(windows, observed, rows, traits, hidden[0] - 1, seed)

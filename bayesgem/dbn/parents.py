@@ -6,9 +6,10 @@ import numpy as np
 
 from bayesgem.dbn import child
 from bayesgem.dbn.child import Fitted, Shape
-from bayesgem.dbn.evidence import Tests, interacting_pair, weigh_inputs
+from bayesgem.dbn.evidence import InputTraits, Tests, interacting_pair, weigh_inputs
 
 _NEAR_MISS = 4.0
+_CLEAR_MARGIN = 12.0
 _MAX_RESHAPES = 4
 _ROWS_PER_PARENT = 5
 MAX_PARENTS = 60
@@ -24,7 +25,6 @@ class Sample(NamedTuple):
         Whether each target was observed rather than imputed.
     rows : int, shape (rows,)
         Which rows of the design these are.
-    completeness : shape (inputs,)
     width : int
         The most curved units that a variable may have beside a linear term.
     """
@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     windows: np.ndarray
     observed: np.ndarray
     rows: np.ndarray
-    completeness: np.ndarray
+    traits: InputTraits
     width: int
     seed: int
 
@@ -71,7 +71,7 @@ def choose_parents(sample: Sample, effect: int, costs: np.ndarray, start: np.nda
         Parents to begin with, or an earlier family, whose network is then kept unless much changes.
     """
     windows = sample.rows_of(effect)
-    search = _Search(windows, windows[effect], sample.completeness, costs)
+    search = _Search(windows, windows[effect], sample.traits, costs)
     if isinstance(start, Family):
         shaped = start.shape.parents
         fitted = search.refit(start.shape, search.admissible(shaped), start.tests.weights)
@@ -95,14 +95,15 @@ def choose_parents(sample: Sample, effect: int, costs: np.ndarray, start: np.nda
         fitted = fresh
     else:
         fitted, tests = search.step_through(fitted)
-    return _family(fitted, tests)
+    return _family(fitted, search.reweigh(fitted, tests))
 
 
 def assess_parents(sample: Sample, effect: int, parents: np.ndarray) -> Family:
     """The family with exactly these parents."""
     windows = sample.rows_of(effect)
     fitted = child.best_shape(windows, windows[effect], parents, sample.width, sample.seed)
-    return _family(fitted, weigh_inputs(windows, fitted, np.arange(len(windows)), sample.completeness))
+    search = _Search(windows, windows[effect], sample.traits, np.zeros(len(windows)))
+    return _family(fitted, search.weigh(fitted, np.arange(len(windows)), _CLEAR_MARGIN))
 
 
 def _family(fitted: Fitted, tests: Tests) -> Family:
@@ -113,7 +114,7 @@ def _family(fitted: Fitted, tests: Tests) -> Family:
 class _Search(NamedTuple):
     windows: np.ndarray
     target: np.ndarray
-    completeness: np.ndarray
+    traits: InputTraits
     costs: np.ndarray
 
     @property
@@ -130,12 +131,35 @@ class _Search(NamedTuple):
         start = Shape(parents, kernel, shape.outer) if len(parents) else child.linear(parents)
         return child.fit(self.windows, self.target, start, max_steps=10)
 
+    def weigh(self, fitted: Fitted, inputs: np.ndarray, margin: float) -> Tests:
+        """Test the inputs. Parents of a curved network that do not win by ``margin`` are tested from outside.
+
+        The test for removal divides a weight by its standard error, which is mostly doubt about how steep the curve
+        is, and so it understates the evidence. Fitting without the parent and testing its addition does not.
+        """
+        tests, shape = weigh_inputs(self.windows, fitted, inputs, self.traits), fitted.shape
+        doubtful = np.isin(inputs, shape.parents) & (tests.evidence < np.maximum(self.costs[inputs], 0) + margin)
+        for place in np.flatnonzero(doubtful) if shape.n_curved and len(shape.parents) > 1 else ():
+            others = shape.parents != inputs[place]
+            reduced = Shape(shape.parents[others], shape.kernel[:, np.append(others, True)], shape.outer)
+            without = child.fit(self.windows, self.target, reduced, max_steps=3)
+            outside = weigh_inputs(self.windows, without, inputs[[place]], self.traits)
+            if outside.evidence[0] > tests.evidence[place]:
+                tests.by_scale[place], tests.occam[place] = outside.by_scale[0], outside.occam[0]
+        return tests
+
+    def reweigh(self, fitted: Fitted, tests: Tests) -> Tests:
+        """Bring the evidence for the parents up to date, in place, also where no decision hung on it."""
+        for whole, part in zip(tests, self.weigh(fitted, fitted.shape.parents, _CLEAR_MARGIN), strict=True):
+            whole[fitted.shape.parents] = part
+        return tests
+
     def step_through(self, fitted: Fitted) -> tuple[Fitted, Tests]:
         """Make the best single change until none is left. Only the first and last tests cover all inputs."""
         everything = np.arange(len(self.costs))
         inputs, visited = everything, set()
         while True:
-            tests = weigh_inputs(self.windows, fitted, inputs, self.completeness)
+            tests = self.weigh(fitted, inputs, 0)
             parents = fitted.shape.parents
             visited.add(tuple(parents))
             is_parent, margins = np.isin(inputs, parents), tests.evidence - self.costs[inputs]

@@ -95,5 +95,9 @@ def _linearised(sample: Sample, effect: int, family: Family, outcome: Outcome) -
     regression = stepwise.on_features(np.cov(columns, bias=True).reshape(len(columns), -1), is_parent[inputs])
     offsets = np.abs(regression.gains(windows.shape[1])) - evidence[inputs]
     # Far from the margin the two measures drift apart, and that must not tilt the choice of a direction.
-    offsets = np.where(evidence[inputs] < np.maximum(costs[inputs], 0) + 10, offsets, family.tests.occam[inputs])
+    offsets = np.where(
+        evidence[inputs] < np.maximum(costs[inputs], 0) + 10,
+        offsets,
+        np.minimum(family.tests.occam[inputs], np.where(is_parent[inputs], offsets, np.inf)),
+    )
     return Candidates(inputs, columns.astype(np.float32), costs[inputs] + offsets, is_parent[inputs])

@@ -52,7 +52,7 @@ def draw_prior(model: LabelModel, n_draws: int, rng: np.random.Generator) -> Par
 
 
 def _target(model: LabelModel) -> kernel.Target:
-    durations, counts, hinges = model.stream_durations, model.stream_counts, model.inequalities.hinges
+    durations, counts, hinges = model.durations_by_stream, model.stream_counts, model.inequalities.hinges
     # Ordering the streams by a fingerprint of their data gives each the same random numbers under any name.
     fingerprint = durations @ np.sqrt(2 + np.arange(durations.shape[1])) / (durations.data.sum() or 1.0) + counts
     observed = np.flatnonzero(np.diff(durations.indptr))

@@ -162,12 +162,15 @@ class LabelModel:
         return total_by(self.tally.part % self.n_baselines, self.tally.count, self.n_baselines)
 
     @cached_property
-    def stream_durations(self) -> csr_array:
+    def durations_by_stream(self) -> csr_array:
         """Time spent, with a row per stream and a column per state and baseline, the baseline running fastest."""
-        return self.by_stream(self.tally.duration)
+        return self._by_stream(self.tally.duration)
 
-    def by_stream(self, values: np.ndarray) -> csr_array:
-        """Arrange one value per entry of the tally like `stream_durations`."""
+    @cached_property
+    def counts_by_stream(self) -> csr_array:
+        return self._by_stream(self.tally.count)
+
+    def _by_stream(self, values: np.ndarray) -> csr_array:
         column = self.tally.state * self.n_baselines + self.tally.part % self.n_baselines
         shape = (self.n_streams, len(self.tally.states) * self.n_baselines)
         return csr_array((values, (self.tally.stream, column)), shape=shape)

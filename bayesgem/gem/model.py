@@ -96,7 +96,7 @@ def build_likelihood(models: Sequence[LabelModel], centres: Sequence[Parameters]
         if not model.has_multipliers:
             expected[rates] = own.rate * model.tally.durations
             continue
-        durations, events, concentration = model.stream_durations, model.stream_counts, model.stream_concentration
+        durations, events, concentration = model.durations_by_stream, model.stream_counts, model.stream_concentration
         if concentration is None:
             durations, events, concentration = csr_array(durations.sum(axis=0)[None]), events.sum()[None], _CERTAIN
         entries, intensity = durations.tocoo(), own.intensities()

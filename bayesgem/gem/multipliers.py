@@ -27,7 +27,7 @@ class Parameters(NamedTuple):
     part_multiplier: np.ndarray
 
     def intensities(self) -> np.ndarray:
-        """The products, of shape (..., states * baselines), in the order of `LabelModel.stream_durations`."""
+        """The products, of shape (..., states * baselines), in the order of `LabelModel.durations_by_stream`."""
         return (self.rate[..., :, None] * self.part_multiplier[..., None, :]).reshape(*self.rate.shape[:-1], -1)
 
 
@@ -40,7 +40,7 @@ def weighted_by_stream(table: csr_array, values: np.ndarray) -> np.ndarray:
 
 def expected_counts(model: LabelModel, parameters: Parameters) -> np.ndarray:
     """Each stream's integral of the intensity at a stream multiplier of 1, of shape (..., streams)."""
-    return weighted_by_stream(model.stream_durations, parameters.intensities())
+    return weighted_by_stream(model.durations_by_stream, parameters.intensities())
 
 
 def stream_multipliers(model: LabelModel, parameters: Parameters) -> np.ndarray:
@@ -50,27 +50,26 @@ def stream_multipliers(model: LabelModel, parameters: Parameters) -> np.ndarray:
     return (concentration + model.stream_counts) / (concentration + expected_counts(model, parameters))
 
 
-def stream_log_likelihood(model: LabelModel, parameters: Parameters, known: np.ndarray | None = None) -> np.ndarray:
-    """The log-likelihood of each stream's events, of shape (..., streams).
+def stream_log_likelihood(model: LabelModel, parameters: Parameters) -> np.ndarray:
+    """The log-likelihood of each stream's events, of shape (..., streams)."""
+    survival = log_survival(model.stream_counts, expected_counts(model, parameters), model.stream_concentration)
+    return log_intensities(model, parameters) + survival
 
-    `known` holds a multiplier per stream; where it is NaN, or not given, the multiplier is integrated out.
-    """
-    log_intensity = np.log(np.maximum(parameters.intensities(), LEAST_RATE))
-    total = weighted_by_stream(model.by_stream(model.tally.count), log_intensity)
-    expected, count, concentration = expected_counts(model, parameters), model.stream_counts, model.stream_concentration
+
+def log_intensities(model: LabelModel, parameters: Parameters) -> np.ndarray:
+    """The sum over each stream's events of the log intensity at a stream multiplier of 1, of shape (..., streams)."""
+    logs = np.log(np.maximum(parameters.intensities(), LEAST_RATE))
+    return weighted_by_stream(model.counts_by_stream, logs)
+
+
+def log_survival(count: np.ndarray, expected: np.ndarray, concentration: float | None) -> np.ndarray:
+    """The rest of a stream's log-likelihood: log E[m^count exp(-m expected)] over its multiplier m."""
     if concentration is None:
-        return total - expected
-    integrated = log_integrated_constant(count, concentration)
-    integrated = integrated - (concentration + count) * np.log1p(expected / concentration)
-    if known is None:
-        return total + integrated
-    return total + np.where(np.isnan(known), integrated, count * np.log(known) - known * expected)
-
-
-def log_integrated_constant(count: np.ndarray, concentration: float) -> np.ndarray:
-    """Return log(Gamma(a + N) / (Gamma(a) a^N)), in a form that keeps its digits when a is large."""
+        return -expected
+    # This is log(Gamma(a + N) / (Gamma(a) a^N)), in a form that keeps its digits when a is large.
     some = np.maximum(count, 1)
-    return np.where(count > 0, gammaln(some) - betaln(some, concentration) - some * np.log(concentration), 0.0)
+    constant = np.where(count > 0, gammaln(some) - betaln(some, concentration) - some * np.log(concentration), 0.0)
+    return constant - (concentration + count) * np.log1p(expected / concentration)
 
 
 def posterior_mode(model: LabelModel, *, of_logs: bool = False, tolerance: float = 1e-10) -> Parameters:
@@ -90,8 +89,8 @@ def posterior_mode(model: LabelModel, *, of_logs: bool = False, tolerance: float
     if not model.has_multipliers:
         return Parameters(rate, parts)
     streams = stream_multipliers(model, Parameters(rate, parts))
-    observed = np.diff(model.stream_durations.indptr) > 0
-    transposed = model.stream_durations.T
+    observed = np.diff(model.durations_by_stream.indptr) > 0
+    transposed = model.durations_by_stream.T
     for _ in range(_MAX_ITERATIONS):
         before = np.concatenate([rate, parts])
         exposure = (transposed @ streams).reshape(len(rate), -1)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .gibbs import draw_parameters, draw_prior
 from .inference_data import cell_names, to_inference_data
 from .label_model import LabelModel
 from .multipliers import Parameters
+from .options import check_choice, check_whole
 from .samplers import Run, run_nuts, run_svi
 
 METHODS = ("auto", "nuts", "svi")
@@ -52,11 +52,9 @@ def sample(
         "auto" draws from Gammas wherever they are exact: directly, or in turn with the multipliers (Gibbs). It uses
         NUTS for the labels whose rates are under a penalty.
     """
-    if method not in METHODS:
-        raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
-    for name, value in (("draws", draws), ("chains", chains)):
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    check_choice("method", method, METHODS)
+    for name, value, least in (("draws", draws, 1), ("chains", chains, 1), ("seed", seed, 0)):
+        check_whole(name, value, least)
     if (size := draws * chains * sum(map(_n_variables, models))) > MAX_NUMBERS:
         raise InputError(f"These draws would hold {size:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer.")
 

@@ -1,20 +1,25 @@
-"""Baseline multipliers per stream and per part of a period, drawn in turn with a label's graph."""
+"""Baseline multipliers per stream, per part of a period and per stretch of a stream, drawn in turn with the graph."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
 from .counting import Table
-from .cycle import Clock
-from .exposure import Exposure
+from .cycle import Cycle, place
+from .exposure import Exposure, Multipliers
 from .label_model import total_by
 from .timeline import Timeline, elapsed
 
 # Multipliers are Gamma(a, a) for an a of this grid, from wildly uneven to within a tenth of each other.
 CONCENTRATIONS = np.geomspace(0.03, 100, 15)
 _PRIOR_OF_NONE = 0.9
+# Drift is followed in stretches that hold about this many events, and no more than so many in the longest stream.
+_EVENTS_PER_STRETCH = 40
+_MAX_STRETCHES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,33 +77,86 @@ class Factor:
         return drawn / (a / (1.0 if centre is None else centre) + expected), report
 
 
-@dataclass(frozen=True, eq=False)
 class Baseline:
-    """The multipliers that a label may have."""
+    """The kinds of multiplier that labels may have, and the timeline that they are laid on.
 
-    timeline: Timeline
-    clock: Clock | None
-    streams: Factor | None
-    parts: Factor | None
+    Attributes
+    ----------
+    kinds : list of str
+        Fields of `Multipliers`, in the order in which they are drawn.
+    timeline : Timeline
+        With drift, its spans are cut into stretches.
+    """
 
-    def expected(self, table: Table, rates: np.ndarray) -> np.ndarray:
-        """The counts that the rates give without multipliers, of shape (streams, parts)."""
+    def __init__(self, timeline: Timeline, kinds: Collection[str], cycle: Cycle | None, optional: bool) -> None:
+        self.timeline = _in_stretches(timeline) if "drift" in kinds else timeline
+        self.optional, self.clock = optional, cycle and place(cycle, self.timeline)
+        self._orders = {} if cycle is None else {"part": np.arange(cycle.n_parts)}
+        order = _order_by_content(timeline) if kinds else np.zeros(0)
+        if "stream" in kinds:
+            self._orders["stream"] = order
+        if self.timeline is not timeline:
+            self._orders["drift"] = np.argsort(np.argsort(order)[self.timeline.span_stream], kind="stable")
+        self.kinds = list(self._orders)
+
+    def exposure(self, multipliers: Multipliers) -> Exposure:
+        return Exposure(self.timeline, multipliers, self.clock)
+
+    def factors(self, effect: str, centres: Mapping[str, np.ndarray | None]) -> dict[str, Factor]:
+        outcomes = self.timeline.outcomes[self.timeline.labels.index(effect)]
+        span = self.timeline.span_of(outcomes)
+        level = {"stream": self.timeline.span_stream[span], "drift": span}
+        if self.clock is not None:
+            level["part"] = self.clock.part_of(outcomes, span)
+        return {
+            kind: Factor(np.bincount(level[kind], minlength=len(order)), self.optional, order, centres.get(kind))
+            for kind, order in self._orders.items()
+        }
+
+    def draw(
+        self, factors: Mapping[str, Factor], table: Table, rates: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Multipliers, dict[str, "Drawn"]]:
+        """Draw each kind of multiplier in turn, given the rates of the table's states and the other kinds."""
         path, timeline = table.path, self.timeline
-        stream, weight = timeline.span_stream[path.span], rates[table.row_of_state][path.state] * timeline.tick
+        weight, n_spans = rates[table.row_of_state][path.state] * timeline.tick, len(timeline.span_stream)
         if self.clock is None:
-            return total_by(stream, (path.end - path.start) * weight, timeline.n_streams)[:, None]
-        return self.clock.ticks_by_part(path, stream, timeline.n_streams, weight)
+            plain = total_by(path.span, (path.end - path.start) * weight, n_spans)[:, None]
+        else:
+            plain = self.clock.ticks_by_part(path, path.span, n_spans, weight)
+        multipliers, drawn = table.exposure.multipliers, {}
+        for kind, factor in factors.items():
+            others = multipliers._replace(**{kind: None})
+            by_span = self.exposure(others).span_multiplier
+            if kind == "part":
+                expected = by_span @ plain
+            else:
+                expected = by_span * (plain.sum(axis=1) if others.part is None else plain @ others.part)
+                expected = expected if kind == "drift" else total_by(timeline.span_stream, expected, timeline.n_streams)
+            values, report = factor.draw(expected, rng)
+            multipliers, drawn[kind] = others._replace(**{kind: values}), Drawn(factor.count, expected, report)
+        return multipliers, drawn
 
-    def draw(self, expected: np.ndarray, current: Exposure, rng: np.random.Generator) -> tuple[Exposure, np.ndarray]:
-        """Draw the parts' multipliers, then the streams'. Also returns both reports of `Factor.draw`, streams first."""
-        stream, part = current.stream, None
-        report = np.zeros((2, len(CONCENTRATIONS) + 1))
-        report[:, -1] = 1
-        if self.parts is not None:
-            part, report[1] = self.parts.draw(expected.sum(axis=0) if stream is None else stream @ expected, rng)
-        if self.streams is not None:
-            stream, report[0] = self.streams.draw(expected.sum(axis=1) if part is None else expected @ part, rng)
-        return Exposure(self.timeline, stream, part, self.clock), report
+
+class Drawn(NamedTuple):
+    """What one kind of multiplier was drawn from, and the report of `Factor.draw`."""
+
+    observed: np.ndarray
+    expected: np.ndarray
+    report: np.ndarray
+
+
+def _in_stretches(timeline: Timeline) -> Timeline:
+    """Cut the spans into stretches of about equal length, unless the streams are too short to show a drift."""
+    length = timeline.span_end - timeline.span_start
+    n_events = max(sum(map(len, timeline.outcomes)), 1)
+    stretch = max(float(length.sum()) * _EVENTS_PER_STRETCH / n_events, length.max() / _MAX_STRETCHES, 1.0)
+    pieces = np.maximum(length / stretch + 0.4321, 1).astype(np.int64)
+    if pieces.sum() < 2 * len(pieces):
+        return timeline
+    span = np.repeat(np.arange(len(pieces)), pieces)
+    number = np.arange(len(span)) - (pieces.cumsum() - pieces)[span]
+    start, end = (timeline.span_start[span] + length[span] * k // pieces[span] for k in (number, number + 1))
+    return replace(timeline, span_start=start, span_end=end, span_stream=timeline.span_stream[span])
 
 
 def concentration_from(report: np.ndarray) -> float | None:
@@ -109,7 +167,7 @@ def concentration_from(report: np.ndarray) -> float | None:
 
 
 def shared_activity(count: np.ndarray, expected: np.ndarray) -> np.ndarray | None:
-    """Each stream's posterior mean multiplier, or None if the streams do not differ."""
+    """The posterior mean of multipliers that several labels share, or None if they do not differ."""
     evidence = Factor(count, True, np.arange(len(count))).log_evidence(expected)
     best = int(evidence.argmax())
     if evidence[best] < evidence[-1] + 1:
@@ -117,7 +175,7 @@ def shared_activity(count: np.ndarray, expected: np.ndarray) -> np.ndarray | Non
     return (CONCENTRATIONS[best] + count) / (CONCENTRATIONS[best] + expected)
 
 
-def order_by_content(timeline: Timeline) -> np.ndarray:
+def _order_by_content(timeline: Timeline) -> np.ndarray:
     """Order the streams by what they hold, so that their names have no say in which random numbers they get."""
     log, n_streams = timeline.log, timeline.n_streams
     size = np.bincount(log.stream_index, minlength=n_streams)

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from .counting import Table
-from .graph_prior import GraphPrior
-from .baselines import Baseline, choose, normalised
-from .problem import window_scores
+from .counting import Table, fixed_table
+from .exposure import Multipliers
+from .graph_prior import GraphPrior, posterior_claims
+from .baselines import Baseline, Drawn, Factor, choose, normalised
+from .problem import Problem, window_scores
 from .scores import MarginalScore
 from .windows import Grid
 
@@ -23,6 +25,7 @@ class Target:
     score: MarginalScore
     graph_prior: GraphPrior
     baseline: Baseline
+    factors: Mapping[str, Factor]
 
 
 class Chain:
@@ -72,20 +75,17 @@ class Chain:
         index = choose(normalised(np.append(staying, entering)), self.rng)
         self._attach(rest, *((holder, index) if index < len(staying) else (rival, index - len(staying))))
 
-    def update_baseline(self) -> tuple[np.ndarray, np.ndarray]:
-        """Draw the rates, then the multipliers given them, and forget the rates again.
-
-        Returns the counts expected per stream without the streams' multipliers, and the report of `Baseline.draw`.
-        """
-        baseline, cells = self.target.baseline, self.table.cells
-        mixture = self.target.score.knowledge.mixture(cells.layout)
-        expected = baseline.expected(self.table, mixture.draw_rates(cells.count[0], cells.duration[0], self.rng, 1)[0])
-        before = self.table.exposure
-        exposure, report = baseline.draw(expected, before, self.rng)
-        if any(own is not None for own in (before.stream, before.part, exposure.stream, exposure.part)):
-            self._hold(self.table.reweighted(exposure))
-        self.work += 150 + 0.03 * len(self.table.path.start) + 0.2 * len(expected)
-        return expected.sum(axis=1) if exposure.part is None else expected @ exposure.part, report
+    def update_baseline(self) -> dict[str, Drawn]:
+        """Draw the rates, then the multipliers given them, and forget the rates again."""
+        target, cells = self.target, self.table.cells
+        if not target.factors:
+            return {}
+        rates = target.score.knowledge.mixture(cells.layout).draw_rates(cells.count[0], cells.duration[0], self.rng)
+        multipliers, drawn = target.baseline.draw(target.factors, self.table, rates, self.rng)
+        if any(own is not None for own in (*multipliers, *self.table.exposure.multipliers)):
+            self._hold(self.table.reweighted(target.baseline.exposure(multipliers)))
+        self.work += 0.03 * len(self.table.path.start) + sum(100 + 0.2 * len(own.expected) for own in drawn.values())
+        return drawn
 
     def gains(self, causes: Iterable[str]) -> np.ndarray:
         """The log-odds of adding each of some labels that are not parents."""
@@ -115,3 +115,55 @@ class Chain:
         self.table = table
         self._score: float | None = None
         self.graph[self.target.effect] = table.windows
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What the chains of all labels share."""
+
+    problem: Problem
+    baseline: Baseline
+    log_odds: Mapping[str, float]
+    dispersion: float
+    seed: int
+
+    @cached_property
+    def graph_prior(self) -> GraphPrior:
+        claims = posterior_claims(self.problem.statements, self.log_odds, self.problem.overall_rates)
+        return GraphPrior(self.log_odds, claims, self.problem.pooled)
+
+    def target(self, effect: str, grids: Mapping[str, Grid], centres: Mapping[str, np.ndarray | None]) -> Target:
+        score = MarginalScore(self.problem.rate_knowledge(effect), self.dispersion)
+        factors = self.baseline.factors(effect, centres)
+        return Target(effect, grids, self.problem.required(effect), score, self.graph_prior, self.baseline, factors)
+
+    def chain(
+        self,
+        target: Target,
+        graph: MutableMapping[str, Collection[str]],
+        number: int,
+        start: tuple[Mapping[str, float], Multipliers] | None = None,
+    ) -> Chain:
+        """Start a chain from some windows and multipliers, or without parents."""
+        problem, effect = self.problem, target.effect
+        windows, multipliers = start or ({}, Multipliers())
+        exposure = self.baseline.exposure(multipliers)
+        if problem.parents is None:
+            table = problem.table(effect, exposure, windows.items())
+        else:
+            table = fixed_table(exposure, effect, problem.parents[effect], problem.summary)
+        chain = Chain(target, table, graph, np.random.default_rng([self.seed, problem.labels.index(effect), number]))
+        # Multipliers come first: otherwise every label would enter as a stand-in for a stream's activity.
+        for _ in range(0 if start else 2):
+            chain.update_baseline()
+        return chain
+
+
+def best_first(gain: Mapping[str, float]) -> list[str]:
+    return sorted(gain, key=lambda cause: -round(gain[cause], 4))
+
+
+def rivals(gain: Mapping[str, float], likely: Collection[str]) -> list[str]:
+    """The likely parents, and as many again of those that explain most by themselves."""
+    others = [cause for cause in best_first(gain) if cause not in likely and gain[cause] > -2]
+    return sorted([*likely, *others[: len(likely) + 2]])

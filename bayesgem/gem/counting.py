@@ -1,7 +1,8 @@
 """One label's counts and durations, kept up to date while a search adds and removes its parents."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -32,6 +33,10 @@ class Cells:
     count: np.ndarray
     duration: np.ndarray
     layout: States
+
+    def discounted(self, dispersion: float) -> "Cells":
+        """The same rates, from data that are worth `dispersion` times less."""
+        return self if dispersion == 1 else Cells(self.count / dispersion, self.duration / dispersion, self.layout)
 
 
 class Table(Protocol):
@@ -71,9 +76,9 @@ def empty_table(exposure: Exposure, effect: str, summary: Summary | None = None,
     return _ProximalTable({}, path, first, cells, first, np.zeros_like(outcomes), outcomes, history, exposure, complete)
 
 
-def fixed_table(exposure: Exposure, effect: str, traced: Trace) -> Table:
+def fixed_table(exposure: Exposure, effect: str, parents: Parents, summary: Summary | None) -> Table:
     """Return the table of parents that no search changes, which may then have several windows each."""
-    timeline = exposure.timeline
+    timeline, traced = exposure.timeline, trace(exposure.timeline, parents, summary)
     return _TracedTable.of({}, exposure, timeline.outcomes[timeline.labels.index(effect)], lambda _: traced)
 
 
@@ -101,6 +106,8 @@ class _ProximalTable:
     history: Mapping[str, np.ndarray]
     exposure: Exposure
     complete: bool
+    # A parent is nearly always added right after its scan, which then holds the new cells already.
+    _scans: deque[tuple[str, np.ndarray, Cells]] = field(init=False, default_factory=lambda: deque(maxlen=2))
 
     def without(self, cause: str) -> Table:
         bit = list(self.windows).index(cause)
@@ -121,7 +128,13 @@ class _ProximalTable:
         codes, row_of_state = self._codes_with_one_more()[listed], np.maximum(np.cumsum(listed) - 1, 0)
         check_size(len(codes), windows)
         outcome_row = row_of_state[path.state_at(self.outcomes)]
-        cells = _cells(self.exposure, path, row_of_state, outcome_row, _layout(windows, codes))
+        layout = _layout(windows, codes)
+        for scanned, candidates, known in self._scans:
+            if scanned == cause and len(row := np.flatnonzero(candidates == window)):
+                cells = Cells(known.count[row[0], listed][None], known.duration[row[0], listed][None], layout)
+                break
+        else:
+            cells = _cells(self.exposure, path, row_of_state, outcome_row, layout)
         rows = {"row_of_state": row_of_state, "outcome_row": outcome_row}
         return replace(self, windows=windows, path=path, cells=cells, codes=codes, **rows)
 
@@ -136,7 +149,9 @@ class _ProximalTable:
         self.exposure.add_by_age(self.path, self.row_of_state, self.history[cause], ticks, duration)
         accumulate(self.cells.count[0], count)
         accumulate(self.cells.duration[0], duration)
-        return [Cells(count, duration, _layout({**self.windows, cause: np.nan}, self._codes_with_one_more()))]
+        cells = Cells(count, duration, _layout({**self.windows, cause: np.nan}, self._codes_with_one_more()))
+        self._scans.append((cause, windows, cells))
+        return [cells]
 
     def cost_of_scan(self, cause: str, n_windows: int) -> float:
         per_window = 0.1 * len(self.codes) + 0.001 * len(self.history[cause])

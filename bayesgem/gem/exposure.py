@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,39 +13,44 @@ from .paths import Path
 from .timeline import Timeline
 
 
-@dataclass(frozen=True, eq=False)
-class Exposure:
-    """How much a tick counts: its length, times its stream's multiplier, times its part's multiplier.
+class Multipliers(NamedTuple):
+    """A label's multipliers per stream, per part of the period and per span; None means that they are all 1."""
 
-    Attributes
-    ----------
-    stream : (streams,) array or None
-    part : (parts,) array or None
-        None means that all multipliers are 1. Parts need the `clock`.
-    """
-
-    timeline: Timeline
     stream: np.ndarray | None = None
     part: np.ndarray | None = None
+    drift: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """How much a tick counts: its length times the multipliers that apply to it. Those of parts need the `clock`."""
+
+    timeline: Timeline
+    multipliers: Multipliers = Multipliers()  # noqa: RUF009  (a tuple)
     clock: Clock | None = None
 
     @cached_property
+    def span_multiplier(self) -> np.ndarray:
+        stream, _, drift = self.multipliers
+        multiplier = np.ones(len(self.timeline.span_stream)) if drift is None else drift
+        return multiplier if stream is None else multiplier * stream[self.timeline.span_stream]
+
+    @cached_property
     def _span_weight(self) -> np.ndarray:
-        stream = np.ones(self.timeline.n_streams) if self.stream is None else self.stream
-        return stream[self.timeline.span_stream] * self.timeline.tick
+        return self.span_multiplier * self.timeline.tick
 
     @cached_property
     def _clock_arguments(self) -> tuple[np.ndarray, float, np.ndarray]:
-        if self.part is None or self.clock is None:
+        if (part := self.multipliers.part) is None or self.clock is None:
             return self._span_weight, 0.0, np.zeros(2)
-        return self.clock.shift, self.clock.speed, np.cumsum(np.append(0.0, self.part[self.clock.cycle.slot_part]))
+        return self.clock.shift, self.clock.speed, np.cumsum(np.append(0.0, part[self.clock.cycle.slot_part]))
 
-    def by_row(self, path: Path, row: np.ndarray, n_rows: int) -> np.ndarray:
-        """Sum the weighted time of a path's segments by their `row`."""
-        weight = self._span_weight[path.span]
-        if self.part is None or self.clock is None:
+    def by_row(self, path: Path, row: np.ndarray, n_rows: int, scale: np.ndarray | float = 1.0) -> np.ndarray:
+        """Sum the weighted time of a path's segments, times their `scale`, by their `row`."""
+        weight = self._span_weight[path.span] * scale
+        if (part := self.multipliers.part) is None or self.clock is None:
             return total_by(row, (path.end - path.start) * weight, n_rows)
-        return self.clock.ticks_by_part(path, row, n_rows, weight) @ self.part
+        return self.clock.ticks_by_part(path, row, n_rows, weight) @ part
 
     def add_by_age(
         self, path: Path, row_of_state: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray

@@ -1,7 +1,8 @@
 """A fitted graphical event model."""
 
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 
 from .. import display, graphs, storage
 from ..messages import counted, listed
+from . import checks, forecasting, prediction
 from .events import EventLog
 from .label_model import LabelModel
 from .model_builder import ModelBuilder
@@ -41,6 +43,8 @@ class GEMFit:
         How far the graph sampler's chains differ on each edge's probability.
     statements : DataFrame
         What the data say about each statement: supported, contradicted, uninformed or inactive, with the evidence.
+    dispersion : float
+        By how much the evidence for edges was discounted for lack of fit; 1 when the model fits.
     """
 
     edges: pd.DataFrame
@@ -48,6 +52,7 @@ class GEMFit:
     window_probabilities: pd.DataFrame
     chain_spread: pd.DataFrame
     statements: pd.DataFrame
+    dispersion: float
     settings: Mapping[str, Any]
     graph: Mapping[str, Parents]
     graph_draws: Sequence[Mapping[str, Parents]]
@@ -77,14 +82,68 @@ class GEMFit:
 
     @property
     def baselines(self) -> pd.DataFrame:
-        """Per label, the standard deviation of its multipliers per stream and per part of the period; 0 if none."""
-        rows = [[(a or float("inf")) ** -0.5 for a in self.builder.concentrations[label]] for label in self.labels]
-        return pd.DataFrame(rows, index=pd.Index(self.labels, name="effect"), columns=["stream_sd", "period_sd"])
+        """Per label, the standard deviation of its multipliers per stream, per part of the period and per stretch.
+
+        It is 0 where the label has none. Those per stretch, for slow drift, act on the edges only.
+        """
+        kinds = {"stream": "stream_sd", "part": "period_sd", "drift": "drift_sd"}
+        rows = [[own.get(kind, math.inf) ** -0.5 for kind in kinds] for own in self.builder.concentrations.values()]
+        return pd.DataFrame(rows, index=pd.Index(self.labels, name="effect"), columns=list(kinds.values()))
 
     @property
     def period(self) -> Any:
         """The period whose parts have their own baselines, or None."""
         return self.builder.cycle and self.log.from_length(self.builder.cycle.period)
+
+    @cached_property
+    def model(self) -> Callable[[], None]:
+        """The selected graph as a NumPyro model without arguments. Its site "rate" is in the order of `rates`."""
+        from .model import numpyro_model
+
+        return numpyro_model(self._models)
+
+    def sample(self, draws: int = 1000, *, chains: int = 4, method: str = "auto", seed: int = 0) -> Any:
+        """Draw the rates from their posterior, given the selected graph, as ArviZ data.
+
+        Parameters
+        ----------
+        draws : int
+            Per chain. ``posterior["rate"]`` has the dimensions chain, draw and cell, with cells as in `rates`.
+        method : {"auto", "nuts", "svi"}
+            "auto" draws exactly where a label's posterior is conjugate, and uses NUTS elsewhere.
+        """
+        from .sampling import sample
+
+        return sample(self._models, self.log.streams, draws, chains=chains, method=method, seed=seed)
+
+    def log_likelihood(self, log: Any, *, start: Any = None) -> float:
+        """The log-likelihood of another log at the posterior mean. Events before `start` serve as history only.
+
+        The multipliers of streams that the fit has not seen are integrated out.
+        """
+        return prediction.log_likelihood(self.builder, self.graph, log, start)
+
+    def intensity(self, effect: str, stream: str | None = None) -> pd.DataFrame:
+        """A label's fitted rate over time in one stream, by default the first: start, end and rate."""
+        return prediction.intensity(self.builder, self.graph, effect, stream)
+
+    def forecast(self, history: Any, horizon: Any, *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
+        """Each label's count within `horizon` of the end of each stream of `history`: mean and 90% interval."""
+        return forecasting.forecast(self.builder, self.graph_draws, history, horizon, draws=draws, seed=seed)
+
+    def simulate(
+        self, *, n_streams: int | None = None, duration: Any = None, max_events: int | None = None, seed: int = 0
+    ) -> EventLog:
+        """Draw new streams from the posterior, by default as many and as long as the fitted ones.
+
+        `max_events` caps each stream, against a model that explodes.
+        """
+        sizes = {"n_streams": n_streams, "duration": duration, "max_events": max_events}
+        return forecasting.simulate_log(self.builder, self.graph_draws, **sizes, seed=seed)
+
+    def check(self, *, draws: int | None = None, seed: int = 0) -> checks.Check:
+        """Goodness of fit: time-rescaled residuals, and observed against simulated counts."""
+        return checks.check(self.builder, self.graph, draws=draws, seed=seed)
 
     def separated(self, cause: str, effect: str, given: Iterable[str] = ()) -> bool:
         """Whether, in the selected graph, the past of `cause` tells nothing about `effect` beyond that of `given`."""
@@ -138,13 +197,14 @@ class GEMFit:
         return self.statements.drop(columns=["relation", "cause", "effect"])
 
     def _baseline_in_words(self) -> str:
-        n_streams, n_parts = (self.baselines > 0).sum()
+        n_streams, n_parts, n_drifts = (self.baselines > 0).sum()
         used = [f"per stream for {counted(n_streams, 'label')}"] if n_streams else []
         if (cycle := self.builder.cycle) is not None:
             period = display.short(self.period)
             used.append(f"per part of a period of {period} ({cycle.n_parts} parts) for {counted(n_parts, 'label')}")
+        used += [f"with slow drift for {counted(n_drifts, 'label')}"] if n_drifts else []
         chosen = self.settings["baseline"] == "auto" and self.settings["score"] == "marginal"
-        return (", and ".join(used) or "shared") + ("; chosen from the data" if chosen else "")
+        return (", ".join(used) or "shared") + ("; chosen from the data" if chosen else "")
 
     def _notes(self) -> list[str]:
         timeline, notes = self.builder.problem.timeline, []
@@ -157,6 +217,8 @@ class GEMFit:
             notes.append(
                 f"These labels close streams, so they count in a last instant too: {listed(timeline.closers)}."
             )
+        if self.dispersion > 1:
+            notes.append(f"Effects are not flat inside their windows, so evidence is divided by {self.dispersion:g}.")
         if len(self.graph_draws) > 1:
             notes.append("Edges average over graphs and windows; rates and sample() are conditional on these edges.")
         if not self.converged:

@@ -12,24 +12,21 @@ from ..errors import ConvergenceWarning, InputError
 from ..knowledge import Knowledge
 from ..messages import counted
 from ..progress import progress_bar
-from .counting import fixed_table
 from .edges import edge_tables, select
 from .events import read_events
-from .exposure import Exposure
 from .fit import GEMFit
 from .model_builder import ModelBuilder
 from .options import SCORES, check_choice, check_whole, choose_baseline, make_problem
-from .posterior import MAX_SPREAD, LabelPosterior, Map, sample_graphs
+from .posterior import MAX_SPREAD, LabelPosterior, sample_graphs
 from .priors import Prior
 from .problem import Problem
-from .scores import MarginalScore
 from .search import PaperSearch, search
-from .summaries import Summary, trace
+from .summaries import Summary
 from .timeline import lay_out
 from .verdicts import Judge
 
 # Below this many events times labels, threads would spend their time waiting for Python's lock.
-_WORTH_THREADS = 5_000_000
+_WORTH_THREADS = 1_000_000
 _KEPT_GRAPHS = 40
 
 
@@ -120,25 +117,25 @@ def fit_gem(
         summary=summary,
         incompatibility=incompatibility,
     )
-    choice = choose_baseline(timeline, baseline, score)
+    tried = choose_baseline(problem, baseline, score)
     map_labels = partial(_map_labels, problem, n_jobs, progress)
     if score == "marginal":
-        posteriors, graph_prior = sample_graphs(problem, choice, seed, sweeps, map_labels)
-        score_of: Callable[..., Any] = MarginalScore
+        found, setup = sample_graphs(problem, tried, seed, sweeps, map_labels)
+        log_odds, dispersion, point_score = setup.log_odds, setup.dispersion, None
     else:
         paper = PaperSearch(problem, score, window_search == "conditional")
-        posteriors, graph_prior, score_of = _single_graph(paper, map_labels), paper.graph_prior, paper.score_of
+        found = [LabelPosterior([own]) for own in map_labels(search, "searching graphs", paper)]
+        log_odds, dispersion, point_score = paper.graph_prior.log_odds, 1.0, paper.score_of
 
+    posteriors = dict(zip(problem.labels, found, strict=True))
     graph = {effect: select(own) for effect, own in posteriors.items()}
     tables = edge_tables(problem, posteriors, graph, seed)
-    exposures = {effect: Exposure(timeline, *own.multipliers, choice.clock) for effect, own in posteriors.items()}
+    exposures = {effect: tried.exposure(own.multipliers) for effect, own in posteriors.items()}
     grids = {effect: own.grids for effect, own in posteriors.items()}
-    judge = Judge(problem, graph, exposures, grids, score_of, graph_prior.log_odds, score == "marginal")
-    opinion_only = [
-        judge.rests_on_opinion(*edge) for edge in zip(tables.edges["cause"], tables.edges["effect"], strict=True)
-    ]
+    judge = Judge(problem, graph, exposures, grids, log_odds, dispersion, point_score)
+    opinion_only = list(map(judge.rests_on_opinion, tables.edges["cause"], tables.edges["effect"]))
     concentrations = {effect: own.concentrations for effect, own in posteriors.items()}
-    has_parts = choice.clock is not None and any(part is not None for _, part in concentrations.values())
+    has_parts = any("part" in own for own in concentrations.values())
     fit = GEMFit(
         edges=_with_lengths(tables.edges.assign(opinion_only=np.array(opinion_only, dtype=bool)), problem),
         edge_probabilities=tables.edge_probabilities,
@@ -152,9 +149,10 @@ def fit_gem(
             "sweeps": sweeps,
             "seed": seed,
         },
+        dispersion=dispersion,
         graph=graph,
         graph_draws=_graph_draws(posteriors, seed),
-        builder=ModelBuilder(problem, choice.clock.cycle if choice.clock and has_parts else None, concentrations),
+        builder=ModelBuilder(problem, tried.clock.cycle if tried.clock and has_parts else None, concentrations),
     )
     if not fit.converged:
         unsettled = int((tables.chain_spread > MAX_SPREAD).sum().sum())
@@ -165,24 +163,6 @@ def fit_gem(
             stacklevel=2,
         )
     return fit
-
-
-def _single_graph(paper: PaperSearch, map_labels: Map) -> dict[str, LabelPosterior]:
-    """The given or the best graph, as a posterior that is sure of it."""
-    problem = paper.problem
-    if problem.parents is None:
-        found = map_labels(search, "searching graphs", paper)
-    else:
-        exposure = Exposure(problem.timeline)
-        traces = (trace(problem.timeline, own, problem.summary) for own in problem.parents.values())
-        found = [
-            (own, fixed_table(exposure, x, t).cells)
-            for (x, own), t in zip(problem.parents.items(), traces, strict=True)
-        ]
-    return {
-        x: LabelPosterior({}, {}, [own], (None, None), (None, None))
-        for x, own in zip(problem.labels, found, strict=True)
-    }
 
 
 def _map_labels(

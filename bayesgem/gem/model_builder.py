@@ -8,12 +8,12 @@ import numpy as np
 
 from .counting import Cells
 from .cycle import Clock, Cycle, place
-from .label_model import LabelModel, Tally
+from .label_model import Inequalities, LabelModel, Tally
 from .problem import Problem
-from .scores import RateKnowledge
+from .scores import Gammas, RateKnowledge
 from .summaries import Parents, tally, trace
 
-Concentrations = tuple[float | None, float | None]
+Concentrations = Mapping[str, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class ModelBuilder:
     Attributes
     ----------
     concentrations
-        Per label, those of its multipliers per stream and per part of the `cycle`; None where it has none.
+        Per label, that of each kind of multiplier that it has.
     """
 
     problem: Problem
@@ -41,42 +41,34 @@ class ModelBuilder:
                 self.built[effect, parents] = self._build(effect, parents)
         return tuple(self.built[item] for item in graph.items())
 
+    def assemble(
+        self, effect: str, parents: Parents, counted: Tally, prior: Gammas, inequalities: Inequalities, n_possible: int
+    ) -> LabelModel:
+        return LabelModel(
+            effect,
+            parents,
+            counted,
+            *prior,
+            inequalities,
+            stream_concentration=self.concentrations[effect].get("stream"),
+            part_concentration=self.concentrations[effect].get("part"),
+            n_streams=self.problem.timeline.n_streams,
+            n_parts=1 if self.cycle is None else self.cycle.n_parts,
+            state_prior=partial(self.problem.rate_knowledge(effect).prior.of_state, n_possible=n_possible),
+        )
+
     def _build(self, effect: str, parents: Parents) -> LabelModel:
         timeline, knowledge = self.problem.timeline, self.problem.rate_knowledge(effect)
         traced = trace(timeline, parents, self.problem.summary)
         counted = tally(timeline, effect, traced, self.clock)
-        cells = Cells(counted.counts[None], counted.durations[None], traced)
-        sizes = timeline.n_streams, 1 if self.cycle is None else self.cycle.n_parts
-        return _model(knowledge, parents, counted, cells, self.concentrations[effect], sizes)
+        prior = knowledge.gammas(Cells(counted.counts[None], counted.durations[None], traced))
+        return self.assemble(effect, parents, counted, prior, knowledge.inequalities(traced, *prior), traced.n_possible)
 
 
 def model_of_cells(knowledge: RateKnowledge, cells: Cells) -> LabelModel:
     """A model of the rates alone, from durations that already hold the multipliers. Its states are just numbered."""
-    state = np.arange(cells.count.shape[1])
+    state, prior = np.arange(cells.count.shape[1]), knowledge.gammas(cells)
     counted = Tally(tuple(range(len(state))), state, 0 * state, 0 * state, cells.count[0], cells.duration[0])
-    return _model(knowledge, (), counted, cells, (None, None), (1, 1))
-
-
-def _model(
-    knowledge: RateKnowledge,
-    parents: Parents,
-    counted: Tally,
-    cells: Cells,
-    concentrations: Concentrations,
-    sizes: tuple[int, int],
-) -> LabelModel:
-    mixture = knowledge.mixture(cells.layout)
-    count, duration = mixture.component(mixture.likeliest(cells.count[0], cells.duration[0]))
-    return LabelModel(
-        effect=knowledge.prior.effect,
-        parents=parents,
-        tally=counted,
-        prior_count=count,
-        prior_duration=duration,
-        inequalities=knowledge.inequalities(cells.layout, count, duration),
-        stream_concentration=concentrations[0],
-        part_concentration=concentrations[1],
-        n_streams=sizes[0],
-        n_parts=sizes[1],
-        state_prior=partial(knowledge.prior.of_state, n_possible=cells.layout.n_possible),
-    )
+    inequalities = knowledge.inequalities(cells.layout, *prior)
+    state_prior = partial(knowledge.prior.of_state, n_possible=cells.layout.n_possible)
+    return LabelModel(knowledge.prior.effect, (), counted, *prior, inequalities, None, None, 1, 1, state_prior)

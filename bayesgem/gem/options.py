@@ -9,13 +9,12 @@ from typing import Any
 from ..errors import InputError
 from ..knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
 from ..messages import listed, quoted, suggestion
-from .cycle import place
-from .posterior import BaselineChoice
+from .baselines import Baseline
 from .priors import GammaPrior, PoissonPrior, Prior
 from .problem import Problem
 from .rhythm import find_cycle
 from .search import PAPER_SCORES
-from .summaries import MAX_PARENTS, Parents, Summary, level_names, windows_by_parent
+from .summaries import MAX_PARENTS, Parents, Summary, level_names, number_of_states, windows_by_parent
 from .timeline import Timeline
 
 SCORES = ("marginal", *PAPER_SCORES)
@@ -86,19 +85,20 @@ def make_problem(
     return problem
 
 
-def choose_baseline(timeline: Timeline, baseline: Any, score: str) -> BaselineChoice:
+def choose_baseline(problem: Problem, baseline: Any, score: str) -> Baseline:
     """Say which multipliers the sampler tries."""
-    asked = _as_list(baseline)
+    timeline, asked = problem.timeline, _as_list(baseline)
     words = {item for item in asked if isinstance(item, str) and item in ("auto", "shared", "stream")}
     if not asked or (len(asked) > 1 and words & {"auto", "shared"}):
         raise InputError(f"baseline={baseline!r} is unclear. Give 'auto', 'shared', or any of 'stream' and periods.")
     if "shared" in words or ("auto" in words and score != "marginal"):
-        return BaselineChoice(streams=False, clock=None, optional=False)
+        return Baseline(timeline, (), None, optional=False)
     if score != "marginal":
         raise InputError(f"score={score!r} has one shared baseline. Use score='marginal' with baseline={baseline!r}.")
     if "auto" in words:
-        cycle = find_cycle(timeline, None)
-        return BaselineChoice(timeline.n_streams > 1, cycle and place(cycle, timeline), optional=True)
+        # Drift only guards the search for edges; the model of a given graph has no place for it.
+        kinds = ["stream"] * (timeline.n_streams > 1) + ["drift"] * (problem.parents is None)
+        return Baseline(timeline, kinds, find_cycle(timeline, None), optional=True)
 
     try:
         periods = [timeline.log.to_length(item) for item in asked if not (isinstance(item, str) and item in words)]
@@ -108,15 +108,14 @@ def choose_baseline(timeline: Timeline, baseline: Any, score: str) -> BaselineCh
         raise InputError(f"Each period in baseline={baseline!r} must divide the longest, as a day divides a week.")
     if periods and max(periods) < 1.99 * timeline.tick:
         raise InputError(f"baseline={baseline!r} cannot be seen in times that are rounded to {_step(timeline)}.")
-    cycle = find_cycle(timeline, periods) if periods else None
-    return BaselineChoice("stream" in words, cycle and place(cycle, timeline), optional=False)
+    return Baseline(timeline, words, find_cycle(timeline, periods) if periods else None, optional=False)
 
 
 def _prior(timeline: Timeline, score: str, prior: Prior | None) -> Prior | None:
     if prior is not None and not isinstance(prior, GammaPrior) and not callable(prior):
         raise InputError(f"prior must be a GammaPrior, a PoissonPrior, or a function that gives one, not {prior!r}.")
     if isinstance(prior, GammaPrior) and prior.duration != 0:
-        timeline.log.to_length(prior.duration)
+        prior = replace(prior, duration=timeline.log.to_length(prior.duration))
     if score != "bgpi" or isinstance(prior, PoissonPrior):
         return prior
     if prior is not None:
@@ -164,10 +163,10 @@ def _given_graph(
             check_label(cause, timeline.labels, "parents"): _windows(timeline, own, f"parents[{effect!r}][{cause!r}]")
             for cause, own in dict(given.get(effect, ())).items()
         }
-        _check_table_size(effect, math.prod(len(own) + 1 for own in windows.values()))
         if summary is not None and any(len(own) > 1 for own in windows.values()):
             raise InputError(f"A summary of your own takes one window per parent, but {effect!r} has several for one.")
         graph[effect] = tuple(sorted((cause, window) for cause, own in windows.items() for window in own))
+        _check_table_size(effect, number_of_states(graph[effect]))
     return graph, None
 
 

@@ -43,16 +43,18 @@ class PoissonPrior(GammaPrior):
 
 Prior = GammaPrior | Callable[[str, Any], GammaPrior]
 
-# The default prior's components: mean as a multiple of the label's overall rate, and shape. The first is the central
-# one; the last ones let a rare, sharp trigger have its own rate.
-_MEANS = np.array([1.0, 1.0, 0.05, 20.0, 400.0, 1e4])
-_SHAPES = np.array([1.0, 4.0, 1.0, 1.0, 1.0, 1.0])
-DEFAULT_WEIGHTS = np.array([0.5, 0.3, 0.08, 0.07, 0.03, 0.02])
+# The default prior is a mixture of exponentials whose means are these multiples of the label's overall rate. The first
+# is the central one; the last ones let a rare, sharp trigger have its own rate.
+_MEANS = np.array([1.0, 0.12, 12.0, 300.0, 1e4])
+_WEIGHTS = np.array([0.75, 0.13, 0.07, 0.03, 0.02])
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Mixtures of Gammas: `weight` has shape (components,), `count` and `duration` (states or 1, components)."""
+    """Mixtures of Gammas: `weight` has shape (components,), `count` and `duration` (states or 1, components).
+
+    The components of a state share their count.
+    """
 
     weight: np.ndarray
     count: np.ndarray
@@ -82,10 +84,10 @@ class Mixture:
         row = np.arange(index.shape[-1]) % len(self.count)
         return self.count[row, index], self.duration[row, index]
 
-    def draw_rates(self, count: np.ndarray, duration: np.ndarray, rng: np.random.Generator, size: int) -> np.ndarray:
-        """Draw rates of shape (size, states) from the posterior."""
+    def draw_rates(self, count: np.ndarray, duration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw each state's rate from its posterior."""
         bounds = self.responsibilities(count, duration).cumsum(axis=1)[:, :-1]
-        prior_count, prior_duration = self.component((rng.random((size, len(count), 1)) > bounds).sum(axis=2))
+        prior_count, prior_duration = self.component((rng.random((len(count), 1)) > bounds).sum(axis=1))
         return rng.standard_gamma(prior_count + count) / (prior_duration + duration)
 
 
@@ -96,14 +98,13 @@ class RatePrior:
     Attributes
     ----------
     given
-        The user's prior; None for the default mixture around `overall_rate`, with these `weights`.
+        The user's prior; None for the default mixture around `overall_rate`.
     """
 
     given: Prior | None
     effect: str
     overall_rate: float
     log: EventLog
-    weights: np.ndarray | None = None
 
     def mixture(self, states: Callable[[], Sequence[Hashable]], n_possible: int) -> Mixture:
         """Return the prior of a table. `states` is only called if the prior differs between them."""
@@ -120,8 +121,7 @@ class RatePrior:
 
     @cached_property
     def _default(self) -> Mixture:
-        weights = DEFAULT_WEIGHTS if self.weights is None else self.weights
-        return Mixture(weights, _SHAPES[None], (_SHAPES / (_MEANS * self.overall_rate))[None])
+        return Mixture(_WEIGHTS, np.ones((1, len(_MEANS))), 1 / (_MEANS[None] * self.overall_rate))
 
     def _in_time_units(self, prior: object, n_possible: int) -> tuple[float, float]:
         if not isinstance(prior, GammaPrior):
@@ -137,28 +137,28 @@ class RatePrior:
 def _log_marginal(
     count: np.ndarray, duration: np.ndarray, constant: np.ndarray, shape: np.ndarray, rate: np.ndarray
 ) -> np.ndarray:
-    total, terms, log_gamma = np.zeros(len(count)), np.zeros(shape.shape[1]), np.zeros(shape.shape[1])
+    total, terms, scale = np.zeros(len(count)), np.zeros(shape.shape[1]), np.exp(np.minimum(constant, 700.0))
     for state in range(count.shape[1]):
         own = state if len(shape) > 1 else 0
-        events, time, value = -1.0, -1.0, 0.0
+        events, time, value, log_gamma = -1.0, -1.0, 0.0, 0.0
         for row in range(len(count)):
             # Most cells of a large table stay the same from one window to the next.
             if count[row, state] != events:
                 events, time = count[row, state], -1.0
-                for part in range(len(terms)):
-                    if part == 0 or shape[own, part] != shape[own, 0]:
-                        log_gamma[part] = math.lgamma(shape[own, part] + events)
-                    else:
-                        log_gamma[part] = log_gamma[0]
+                log_gamma = math.lgamma(shape[own, 0] + events) if shape[own, 0] + events != 1 else 0.0
             if duration[row, state] != time:
                 time, largest, value = duration[row, state], -1e300, 0.0
-                for part in range(len(terms)):
-                    power = (shape[own, part] + events) * math.log(rate[own, part] + time)
-                    terms[part] = constant[own, part] + log_gamma[part] - power
-                    largest = max(largest, terms[part])
-                for part in range(len(terms)):
-                    if terms[part] > largest - 25:
-                        value += math.exp(terms[part] - largest)
-                value = largest + math.log(value)
+                if shape[own, 0] + events == 1:
+                    for part in range(len(terms)):
+                        value += scale[own, part] / (rate[own, part] + time)
+                    value = math.log(value)
+                else:
+                    for part in range(len(terms)):
+                        terms[part] = constant[own, part] - (shape[own, 0] + events) * math.log(rate[own, part] + time)
+                        largest = max(largest, terms[part])
+                    for part in range(len(terms)):
+                        if terms[part] > largest - 20:
+                            value += math.exp(terms[part] - largest)
+                    value = log_gamma + largest + math.log(value)
             total[row] += value
     return total

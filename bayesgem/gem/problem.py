@@ -56,6 +56,16 @@ class Problem:
     def graph_is_given(self) -> bool:
         return self.parents is not None or self.causes is not None
 
+    @property
+    def has_own_grids(self) -> bool:
+        """Whether the grids are the package's, and cheap to make finer."""
+        return self.windows is None and self.summary is None
+
+    @property
+    def may_discount(self) -> bool:
+        """Whether lack of fit discounts the evidence. A user's own graph, prior or windows ask for exactly that model."""
+        return self.has_own_grids and self.prior is None and not self.graph_is_given
+
     @cached_property
     def overall_rates(self) -> dict[str, float]:
         """Each label's events per time unit; a label without any gets half an event."""
@@ -87,9 +97,8 @@ class Problem:
         """The causes on which the expert has an opinion."""
         return {getattr(s, "cause", "") for s in self._statements_by_effect[effect]}
 
-    def rate_knowledge(self, effect: str, weights: np.ndarray | None = None) -> RateKnowledge:
-        """The label's prior and inequalities; `weights` are those of the default prior's components."""
-        prior = RatePrior(self.prior, effect, self.overall_rates[effect], self.timeline.log, weights)
+    def rate_knowledge(self, effect: str) -> RateKnowledge:
+        prior = RatePrior(self.prior, effect, self.overall_rates[effect], self.timeline.log)
         statements = [s for s in self._statements_by_effect[effect] if isinstance(s, RateStatement)]
         return RateKnowledge(prior, statements, self.pooled)
 
@@ -101,6 +110,8 @@ class Problem:
         """The candidate windows of each label that may be a parent."""
         forbidden = {s.cause for s in self._statements_by_effect[effect] if isinstance(s, Forbid)}
         causes = self.labels if self.causes is None else self.required(effect)
+        if self.parents is not None:
+            return {}
         return {cause: self.grid(cause, effect, size) for cause in causes if cause not in forbidden}
 
     def table(self, effect: str, exposure: Exposure, windows: Iterable[tuple[str, float]] = ()) -> Table:

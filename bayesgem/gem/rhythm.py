@@ -10,7 +10,7 @@ from scipy.special import xlogy
 
 from .cycle import Cycle, place
 from .paths import flat_path
-from .timeline import Timeline, elapsed
+from .timeline import Timeline
 
 _SLOTS = 288  # Five minutes of a day.
 _MAX_SLOTS = 7 * _SLOTS
@@ -68,10 +68,7 @@ def _series_of_labels(timeline: Timeline) -> np.ndarray:
 
 
 def _calendar(timeline: Timeline) -> _Calendar:
-    stream = timeline.span_stream
-    origin = elapsed(timeline.log, timeline.stream_origin, timeline.stream_origin.min())
-    start = origin[stream] + (timeline.span_start - timeline.stream_zero[stream]) * timeline.tick
-    start -= start.min()
+    start = timeline.span_offsets
     ticks = np.concatenate(timeline.outcomes)
     series = np.repeat(_series_of_labels(timeline), [len(own) for own in timeline.outcomes])
     span = timeline.span_of(ticks)
@@ -119,7 +116,7 @@ def _has_line(calendar: _Calendar, period: float) -> bool:
     cluster = pd.factorize(calendar.span * (cycle.max() + 1) + cycle)[0]
     for member in calendar.members():
         real, imaginary = (np.bincount(cluster[member], part[member]) for part in (residual.real, residual.imag))
-        if real.sum() ** 2 + imaginary.sum() ** 2 > _EVIDENCE * (real @ real + imaginary @ imaginary) + 1e-6:
+        if real.sum() ** 2 + imaginary.sum() ** 2 > _EVIDENCE * (real**2 + imaginary**2).sum() + 1e-6:
             return True
     return False
 

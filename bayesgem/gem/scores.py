@@ -17,6 +17,7 @@ from .penalised_map import penalised_map
 from .priors import Mixture, RatePrior
 
 Score = Callable[[Cells], np.ndarray]
+Gammas = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,11 @@ class RateKnowledge:
 
     def mixture(self, layout: States) -> Mixture:
         return self.prior.mixture(lambda: layout.states, layout.n_possible)
+
+    def gammas(self, cells: Cells) -> Gammas:
+        """One Gamma prior per state: of a mixture, the component that suits the state's data best."""
+        mixture = self.mixture(cells.layout)
+        return mixture.component(mixture.likeliest(cells.count[0], cells.duration[0]))
 
     def inequalities(self, layout: States, prior_count: np.ndarray, prior_duration: np.ndarray) -> Inequalities:
         if not self.statements:
@@ -44,12 +50,14 @@ class MarginalScore:
 
     Statements on the rates multiply it by E_posterior[exp(-penalty)] / E_prior[exp(-penalty)], so that a statement
     which the data do not test costs nothing. Under a mixture prior, that factor uses each state's likeliest component.
+    A `dispersion` above 1 discounts data that the model fits badly.
     """
 
     knowledge: RateKnowledge
+    dispersion: float = 1.0
 
     def __call__(self, cells: Cells) -> np.ndarray:
-        mixture = self.knowledge.mixture(cells.layout)
+        cells, mixture = cells.discounted(self.dispersion), self.knowledge.mixture(cells.layout)
         score = mixture.log_marginal(cells.count, cells.duration)
         if not self.knowledge.statements:
             return score

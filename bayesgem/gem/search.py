@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .counting import Cells, Table
+from .counting import Cells, Table, fixed_table
 from .exposure import Exposure
 from .graph_prior import Graph, GraphPrior, paper_claims
 from .problem import Problem, window_scores
@@ -44,9 +44,14 @@ class PaperSearch:
 
 def search(settings: PaperSearch, effects: Sequence[str]) -> list[tuple[Parents, Cells]]:
     """Find the parents of some labels. Where statements couple the labels, they take turns until none changes."""
+    problem = settings.problem
+    if (given := problem.parents) is not None:
+        return [
+            (given[x], fixed_table(Exposure(problem.timeline), x, given[x], problem.summary).cells) for x in effects
+        ]
     searches = [_Search(settings, effect) for effect in effects]
     graph = {own.effect: own.table.windows for own in searches}
-    for _ in range(_MAX_ROUNDS if settings.problem.has_separation_claims else 1):
+    for _ in range(_MAX_ROUNDS if problem.has_separation_claims else 1):
         before = dict(graph)
         for own in searches:
             own.climb(graph)

@@ -1,7 +1,7 @@
 """What the other labels teach about one label's prior: how common edges are, and how long windows tend to be.
 
 This is empirical Bayes with the label itself left out, so that no evidence is used twice. Pairs are taken as
-independent, each with the Bayes factors that a short first run found for its windows.
+independent, each with the Bayes factors that a short trial found for its windows.
 """
 
 from collections.abc import Mapping

@@ -70,6 +70,11 @@ def windows_by_parent(parents: Parents) -> dict[str, list[float]]:
     return {name: [window for _, window in terms] for name, terms in groupby(sorted(parents), key=lambda term: term[0])}
 
 
+def number_of_states(parents: Parents) -> int:
+    """How many states the proximal summary has."""
+    return prod(len(own) + 1 for own in windows_by_parent(parents).values())
+
+
 def level_names(name: str, windows: Sequence[float]) -> list[str]:
     """How the proximal summary writes an active parent, for each of its windows."""
     return [name] if len(windows) == 1 else [f"{name}<={window:g}" for window in windows]

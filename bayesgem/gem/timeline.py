@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc
@@ -14,6 +15,13 @@ from .resolution import find_resolution
 # Continuous times get ticks this much finer than the longest stream, which is about all that float64 holds.
 _MAX_TICKS_PER_STREAM = 2**50
 _MAX_TICKS = 2**61
+
+
+class Conventions(NamedTuple):
+    """What a model takes over from the log that it was fitted on; see `Timeline`."""
+
+    resolution: float | None
+    closers: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +74,17 @@ class Timeline:
     def resolution(self) -> float | None:
         return self.tick if self.rounded else None
 
-    @property
+    @cached_property
     def exposure(self) -> float:
         """The observed time of all streams together."""
         return float((self.span_end - self.span_start).sum()) * self.tick
+
+    @cached_property
+    def span_offsets(self) -> np.ndarray:
+        """When each span starts, in time units since the earliest one, on the clock that all streams share."""
+        origin = elapsed(self.log, self.stream_origin, self.stream_origin.min())
+        start = origin[self.span_stream] + (self.span_start - self.stream_zero[self.span_stream]) * self.tick
+        return start - start.min()
 
     def to_ticks(self, windows: Any) -> np.ndarray:
         """Turn window lengths into ticks, such that an event exactly one window ago is still inside."""
@@ -95,7 +110,7 @@ def elapsed(log: EventLog, later: Any, earlier: Any) -> np.ndarray:
     return difference.astype(float) if log.time_unit is None else difference / log.time_unit.to_timedelta64()
 
 
-def lay_out(log: EventLog, *, like: Timeline | None = None, start: Any = None) -> Timeline:
+def lay_out(log: EventLog, *, like: Timeline | Conventions | None = None, start: Any = None) -> Timeline:
     """Put a log on the integer axis.
 
     Where a stream's start is not declared, its first instant is history and not an outcome. The same holds for its
@@ -104,8 +119,8 @@ def lay_out(log: EventLog, *, like: Timeline | None = None, start: Any = None) -
 
     Parameters
     ----------
-    like : Timeline, optional
-        The timeline that a model was fitted on. Its resolution and its closing labels are used instead of this log's.
+    like : Timeline or Conventions, optional
+        Of the log that a model was fitted on. Its resolution and its closing labels are used instead of this log's.
     start : optional
         An instant, as ``log.to_time`` gives it. Earlier events serve as history only.
     """

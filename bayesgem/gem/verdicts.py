@@ -17,7 +17,7 @@ from .inequalities import RateStatement, build_inequalities, probability_obeyed
 from .problem import Problem, window_scores
 from .scores import MarginalScore, RateKnowledge, Score
 from .separation import is_separated
-from .summaries import Parents, trace
+from .summaries import Parents
 from .windows import Grid
 
 _CLEAR_FACTOR = math.log(3)
@@ -37,21 +37,19 @@ class Judge:
 
     Attributes
     ----------
-    score_of : callable
-        The fit's own score, from a label's name and its knowledge.
     log_odds
         Per label, the log-odds of an edge that the fit's prior gives without statements.
-    averages : bool
-        Whether the fit's score averages over windows, and reads a direction as a claim that the edge exists.
+    point_score : callable or None
+        Makes the fit's score for a label, if that is one of the paper's.
     """
 
     problem: Problem
     graph: Mapping[str, Parents]
     exposures: Mapping[str, Exposure]
     grids: Mapping[str, Mapping[str, Grid]]
-    score_of: Callable[[RateKnowledge], Score]
     log_odds: Mapping[str, float]
-    averages: bool
+    dispersion: float
+    point_score: Callable[[RateKnowledge], Score] | None
     _tables: dict[str, Table] = field(default_factory=dict)
     _weighed: dict[tuple[str, str], tuple[float, float, float]] = field(default_factory=dict)
 
@@ -93,13 +91,18 @@ class Judge:
         verdict = _by_probability(probability)
         if not (present and is_given) and factor < _CLEAR_FACTOR:
             # The best of many windows always leans one way; that means nothing unless the edge is real.
-            verdict = _by_factor(factor) if self.averages and not is_given else "uninformed" if present else "inactive"
+            verdict = (
+                _by_factor(factor)
+                if self.point_score is None and not is_given
+                else "uninformed"
+                if present
+                else "inactive"
+            )
         return _Verdict(verdict, present and probability > 0.5, factor, probability)
 
     def _judge_inequality(self, statement: RateStatement) -> _Verdict:
         cells = self._cells(statement.effect)
-        mixture = self._plain(statement.effect).mixture(cells.layout)
-        count, duration = mixture.component(mixture.likeliest(cells.count[0], cells.duration[0]))
+        count, duration = self._plain(statement.effect).gammas(cells)
         rows = build_inequalities([statement], cells.layout.states, {}, count, duration)
         if len(rows) == 0:
             return _Verdict("inactive", False)
@@ -123,10 +126,13 @@ class Judge:
         """The edge's log Bayes factor, its gain under the fit's own score and prior, and its best window."""
         if (cause, effect) not in self._weighed:
             rest, grid = self._rest(cause, effect), self.grids[effect].get(cause) or self.problem.grid(cause, effect)
-            marginal, own = MarginalScore(self._plain(effect)), self.score_of(self._plain(effect))
+            marginal, own = MarginalScore(self._plain(effect), self.dispersion), self.point_score
             weights = window_scores(rest, cause, grid, marginal) + np.log(grid.mass)
             factor = float(logsumexp(weights) - marginal(rest.cells)[0])
-            gain = factor if self.averages else window_scores(rest, cause, grid, own).max() - own(rest.cells)[0]
+            gain = factor
+            if own is not None:
+                score = own(self._plain(effect))
+                gain = window_scores(rest, cause, grid, score).max() - score(rest.cells)[0]
             self._weighed[cause, effect] = factor, gain + self.log_odds[effect], grid.windows[weights.argmax()]
         return self._weighed[cause, effect]
 
@@ -137,8 +143,7 @@ class Judge:
         return table.without(cause) if cause in table.windows else table
 
     def _cells(self, effect: str) -> Cells:
-        traced = trace(self.problem.timeline, self.graph[effect], self.problem.summary)
-        return fixed_table(self.exposures[effect], effect, traced).cells
+        return fixed_table(self.exposures[effect], effect, self.graph[effect], self.problem.summary).cells
 
     def _cells_with(self, cause: str, effect: str) -> Cells:
         return self._rest(cause, effect).adding(cause, self._weigh(cause, effect)[2]).cells

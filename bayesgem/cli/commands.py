@@ -1,0 +1,159 @@
+"""What each command does with its options."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import bayesgem as bg
+
+from ..display import table_text
+from ..errors import DataWarning, InputError
+from ..knowledge import resolve
+from ..messages import counted
+from .output import Writer, check_destination, csv_writer, graph_writer, print_result, write_files
+
+Options = dict[str, Any]
+
+_READING = ("time", "unit", "dayfirst", "time_format", "timezone", "drop_invalid")
+_FILE = ("sheet", "header", "delimiter", "decimal", "encoding")
+_EVENTS = ("stream", "label", "start", "end", "spans", "time_unit", "merge_repeats")
+
+
+def gem(options: Options) -> None:
+    """Learn an event model."""
+    run = _take(options, "source", "out", "format", "dry_run")
+    sampling = _take(options, "draws", "chains", "method")
+    for name in ("draws", "chains"):
+        if sampling.get(name, 1) < 1:
+            raise InputError(f"--{name} must be at least 1, not {sampling[name]}.")
+    _check_out(run, [run["source"], options.get("spans"), *options.get("knowledge", ())])
+    log = bg.read_events(run["source"], **_take(options, *_READING, *_FILE, *_EVENTS))
+    _warn_of_dropped_rows(log)
+    if run.get("dry_run"):
+        return _describe(log, resolve(options.get("knowledge"), log.labels))
+    if "parents" in options:
+        options["parents"] = _parents(options["parents"])
+    if "prior" in options:
+        prior = bg.PoissonPrior if options.get("score") == "bgpi" else bg.GammaPrior
+        options["prior"] = prior(count=options["prior"][0], duration=options["prior"][1])
+    fit = bg.fit_gem(log, **options)
+    files = {"rates.csv": csv_writer(fit.rates)} if "out" in run else {}
+    afterword = ""
+    if sampling:
+        samples = fit.sample(**sampling, **_take(options, "seed"))
+        table = _posterior_table(fit, samples)
+        files |= {
+            "posterior.csv": csv_writer(table),
+            "posterior.nc": lambda path: samples.to_netcdf(path, engine="h5netcdf"),
+        }
+        afterword = f"Posterior of the rates\n{table_text(table)}"
+    return _deliver(fit, fit.statements, run, files, afterword)
+
+
+def dbn(options: Options) -> None:
+    """Learn a dynamic Bayesian network."""
+    run = _take(options, "source", "out", "format", "dry_run", "bootstrap")
+    resampling = _take(options, "resample", "block_length")
+    if resampling and "bootstrap" not in run:
+        raise InputError("--resample and --block-length need --bootstrap.")
+    if run.get("bootstrap", 1) < 1:
+        raise InputError(f"--bootstrap must be at least 1, not {run['bootstrap']}.")
+    _check_out(run, [*run["source"], *options.get("knowledge", ())])
+    series = bg.read_series(run["source"], **_take(options, *_READING, *_FILE, "recording", "variables"))
+    _warn_of_dropped_rows(series)
+    if run.get("dry_run"):
+        max_lag = options["max_lag"] if isinstance(options.get("max_lag"), int) else len(series.values)
+        return _describe(series, resolve(options.get("knowledge"), series.variables, max_lag=max_lag))
+    result: Any = bg.fit_dbn(series, **options)
+    statements = result.statements
+    if "bootstrap" in run:
+        result = result.bootstrap(run["bootstrap"], **resampling, **_take(options, "seed", "n_jobs", "progress"))
+    return _deliver(result, statements, run, {}, "")
+
+
+def show(options: Options) -> None:
+    """Print or draw a saved fit."""
+    path = Path(options["source"])
+    fit = bg.load(path / "fit.nc" if path.is_dir() else path)
+    if "plot" in options:
+        picture = Path(options["plot"])
+        if picture.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise InputError(f"--plot needs a file name that ends in .png, .pdf or .svg, not {picture.name!r}.")
+        write_files(picture.parent, {picture.name: graph_writer(fit)})
+    print_result(fit, options.get("format", "summary"))
+
+
+def demo(options: Options) -> None:
+    """Run both learners on simulated examples."""
+    from .demo import run_demo
+
+    if options.get("seed", 0) < 0:
+        raise InputError(f"--seed must be at least 0, not {options['seed']}.")
+    run_demo(**options)
+
+
+COMMANDS = {"gem": gem, "dbn": dbn, "show": show, "demo": demo}
+_OUTPUTS = ("edges.csv", "graph.png", "fit.nc", "verdicts.csv", "rates.csv", "posterior.csv", "posterior.nc")
+
+
+def _take(options: Options, *names: str) -> Options:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def _check_out(run: Options, inputs: list[str | None]) -> None:
+    if "out" in run:
+        check_destination(Path(run["out"]).expanduser(), _OUTPUTS, [Path(path) for path in inputs if path])
+
+
+def _warn_of_dropped_rows(data: Any) -> None:
+    for note in data.notes:
+        if note.startswith("Dropped"):
+            warnings.warn(note, DataWarning, stacklevel=1)
+
+
+def _describe(data: Any, statements: tuple[Any, ...]) -> None:
+    print(f"{data.summary()}\n\nFirst rows\n{table_text(data.to_frame().head())}")
+    if statements:
+        print(f"\n{counted(len(statements), 'statement')}")
+        print(table_text(pd.DataFrame({"statement": list(map(str, statements))}), 60))
+
+
+def _parents(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"""--parents must be JSON, such as '{{"D": {{"A": 15}}}}' ({error}).""") from None
+
+
+def _posterior_table(fit: Any, samples: Any) -> pd.DataFrame:
+    import arviz
+
+    draws = samples.posterior["rate"].to_numpy().reshape(-1, len(fit.rates))
+    lower, upper = pd.DataFrame(draws).quantile([0.05, 0.95]).to_numpy()
+    table = fit.rates[["effect", "state"]].assign(mean=draws.mean(0), sd=draws.std(0), lower=lower, upper=upper)
+    table["ess"] = arviz.ess(samples, var_names=["rate"])["rate"].to_numpy()
+    if samples.posterior.sizes["chain"] > 1:
+        table["r_hat"] = arviz.rhat(samples, var_names=["rate"])["rate"].to_numpy()
+    return table
+
+
+def _deliver(fit: Any, statements: pd.DataFrame, run: Options, files: dict[str, Writer], afterword: str) -> None:
+    """Write the files first: a reader of standard output that leaves early must not cost the results."""
+    if "out" in run:
+        files |= {"edges.csv": csv_writer(fit.edges), "graph.png": graph_writer(fit), "fit.nc": fit.save}
+        files |= {"verdicts.csv": csv_writer(statements)} if len(statements) else {}
+        folder = Path(run["out"]).expanduser()
+        write_files(folder, files)
+        if stale := [name for name in _OUTPUTS if name not in files and (folder / name).exists()]:
+            warnings.warn(f"{folder} still holds {', '.join(stale)} from an earlier run.", DataWarning, stacklevel=1)
+    layout = run.get("format", "table")
+    print_result(fit, layout)
+    if afterword and layout in ("table", "summary"):
+        print(f"\n{afterword}")
+    contradicted = statements.loc[statements["verdict"] == "contradicted", "statement"]
+    if len(contradicted) and layout != "summary":
+        count = counted(len(contradicted), "statement")
+        warnings.warn(f"The data contradict {count}, such as: {contradicted.iloc[0]}.", DataWarning, stacklevel=1)

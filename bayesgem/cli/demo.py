@@ -1,0 +1,75 @@
+"""Both learners on simulated examples, with and without an expert's statements, printed against the truth."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+import bayesgem as bg
+
+from ..display import short, table_text
+from ..knowledge import Statement
+from ..simulate import EventModel, events, random_dbn
+
+# Rates are per day, and windows are in days.
+_CLINIC = EventModel(
+    parents={"fever": {"infection": 4, "antibiotic": 5}, "antibiotic": {"fever": 2}, "rash": {"antibiotic": 6}},
+    rates={
+        "infection": 0.06,
+        "check-up": 0.08,
+        "fever": {(): 0.05, ("infection",): 0.6, ("antibiotic",): 0.02, ("antibiotic", "infection"): 0.25},
+        "antibiotic": {(): 0.02, ("fever",): 0.35},
+        "rash": {(): 0.02, ("antibiotic",): 0.06},
+    },
+)
+
+
+def run_demo(seed: int = 0) -> None:
+    """Print both examples. The data are few on purpose: that is where statements matter."""
+    _event_example(seed)
+    print()
+    _series_example(seed)
+    print("\nNext: 'bayesgem gem --help' for event logs, and 'bayesgem dbn --help' for series.")
+
+
+def _event_example(seed: int) -> None:
+    log = events(_CLINIC, n_streams=6, duration=120, seed=seed)
+    print(f"1. Event model: {log.n_events} simulated events of {log.n_streams} patients over 120 days", flush=True)
+    statements: list[Statement] = [
+        bg.LessLikely(cause="antibiotic", effect="fever"),
+        bg.MoreLikely(cause="antibiotic", effect="rash"),
+        bg.Forbid(cause="rash", effect="infection"),
+    ]
+    _compare(lambda knowledge: bg.fit_gem(log, knowledge=knowledge), statements, _CLINIC.edges, "probability")
+
+
+def _series_example(seed: int) -> None:
+    series, truth = random_dbn("additive", n_variables=5, n_rows=120, max_lag=1, seed=seed)
+    print(f"2. Dynamic Bayesian network: {len(series)} simulated rows of {series.shape[1]} variables", flush=True)
+    # The expert knows every fourth true edge, picked before any fit has shown which ones the data would miss.
+    known = truth.iloc[::4].to_dict("records")
+    statements: list[Statement] = [bg.Depends(cause=e["cause"], effect=e["effect"], lag=e["lag"]) for e in known]
+    _compare(lambda knowledge: bg.fit_dbn(series, max_lag=1, knowledge=knowledge), statements, truth, "strength")
+
+
+def _compare(
+    learn: Callable[[Sequence[Statement]], Any], statements: Sequence[Statement], truth: pd.DataFrame, quantity: str
+) -> None:
+    fits = {"data alone": learn(()), "with the expert": learn(statements)}
+    keys = [name for name in ("cause", "effect", "lag") if name in truth]
+    table = truth[keys].assign(truth="edge")
+    for name, fit in fits.items():
+        found = fit.edges[keys].assign(**{name: fit.edges[quantity].map("{:.2f}".format)})
+        table = table.merge(found, on=keys, how="outer")
+    table = table.fillna({"truth": "no edge"}).sort_values(["truth", *keys])
+    _section(f"True and found edges, with the {quantity} of those found", table)
+    scores = pd.DataFrame({name: bg.compare(fit, truth) for name, fit in fits.items()}).T
+    _section("Against the truth", scores.map(lambda value: short(round(value, 2))).rename_axis("learned from"))
+    _section(
+        "What the data say about the expert's statements", fits["with the expert"].statements[["statement", "verdict"]]
+    )
+
+
+def _section(heading: str, table: pd.DataFrame) -> None:
+    print(textwrap.indent(f"\n{heading}\n{table_text(table)}", "   "), flush=True)

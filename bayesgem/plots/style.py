@@ -1,0 +1,116 @@
+"""What all pictures share: colours, new figures, and users' names as plain text."""
+
+import textwrap
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates, font_manager, rcParams, ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from ..display import printable, short
+from ..errors import InputError
+from ..messages import listed, quoted, suggestion
+
+# From Okabe and Ito's palette, which people with any kind of colour blindness can tell apart.
+ORANGE = "#D55E00"
+BLUE = "#0072B2"
+GREY = "#8C8C8C"
+INK = "#222222"
+FONT_SIZE = 9
+_WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI")
+
+
+def new_axes(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
+    """Return `ax`, or the axes of a new figure of this size in inches."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=FONT_SIZE)
+    return ax
+
+
+def plain() -> dict[str, Any]:
+    """Return the text properties under which a name such as $x$ is drawn as typed, in any script that has a font."""
+    return {"parse_math": False, "usetex": False, "fontfamily": [*rcParams["font.family"], *_installed_wide_fonts()]}
+
+
+def wrapped(name: object, width: int = 24, max_lines: int = 2) -> str:
+    """Break a long name into lines. One that is still too long loses its middle, because ends tell names apart."""
+    text = printable(name)
+    lines = textwrap.wrap(text, width) or [text]
+    if len(lines) > max_lines:
+        lines[max_lines - 1 :] = [f"\u2026{text[1 - width :]}"] if max_lines > 1 else [_cut(text, width)]
+    return "\n".join(lines)
+
+
+def describe(ax: Axes, *, title: str = "", x: str = "", y: str = "") -> Axes:
+    """Set the title and the axis labels."""
+    ax.set_title(wrapped(title, 64), loc="left", fontsize=FONT_SIZE + 2, **plain())
+    ax.set_xlabel(wrapped(x, 64), fontsize=FONT_SIZE + 1, **plain())
+    ax.set_ylabel(wrapped(y, 40), fontsize=FONT_SIZE + 1, **plain())
+    return ax
+
+
+def name_rows(ax: Axes, names: Sequence[str], max_lines: int = 2) -> None:
+    """Put one name on each whole number of the vertical axis, the first on top."""
+    ax.set_yticks(range(len(names)), [wrapped(name, 36, max_lines) for name in names], **plain())
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def legend_below(ax: Axes, handles: Sequence[Artist], *, points: float = 34, columns: int = 3) -> None:
+    """Put a legend `points` under the axes, where it cannot hide anything."""
+    if handles:
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": points / FONT_SIZE}
+        ax.legend(handles=handles, ncols=columns, frameon=False, fontsize=FONT_SIZE, **place)
+
+
+def time_axis(ax: Axes, times: Any) -> np.ndarray:
+    """Prepare the horizontal axis for these times, and return them as the local clock showed them."""
+    index = pd.Index(times)
+    if isinstance(index, pd.DatetimeIndex):
+        locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+        index = index.tz_localize(None)
+    return index.to_numpy()
+
+
+def log_axis(ax: Axes) -> None:
+    """Make the horizontal axis logarithmic, with plain numbers that suit a narrow range as well as a wide one."""
+    low, high = ax.dataLim.intervalx
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if 0 < high < 300 * low else (1,), numticks=12))
+    ax.xaxis.set(major_formatter=lambda value, _: short(float(value)), minor_formatter=ticker.NullFormatter())
+
+
+def choose(name: object, choices: Sequence[str], what: str) -> str:
+    """Return `name` if it is among the choices; None picks the only one."""
+    if name is None and len(choices) == 1:
+        return choices[0]
+    if name is None:
+        raise InputError(f"Name the {what} to draw: one of {listed(choices)}.")
+    if str(name) not in choices:
+        raise InputError(f"There is no {what} {quoted(name)}.{suggestion(str(name), choices)} Use {listed(choices)}.")
+    return str(name)
+
+
+def needs(fit: object, attribute: str, picture: str, kind: str) -> None:
+    """Refuse a fit of the other kind of model."""
+    if not hasattr(fit, attribute):
+        raise InputError(f"{picture}() draws {kind}, not a {type(fit).__name__}.")
+
+
+def _cut(text: str, width: int) -> str:
+    return f"{text[: width // 2]}\u2026{text[1 - width // 2 :]}"
+
+
+@cache
+def _installed_wide_fonts() -> tuple[str, ...]:
+    installed = set(font_manager.get_font_names())
+    return tuple(font for font in _WIDE_FONTS if font in installed)

@@ -10,6 +10,7 @@ from bayesgem.dbn.child import Fitted
 # strong effects both count.
 _PRIOR_SCALES = np.array([0.1, 0.25, 0.7, 2.0])
 _VALUES_AT_ONCE = 2**21
+_TINY = 1e-300
 _CHANCE_INFLATION = 0.4
 _BEYOND_DOUBT = 25.0  # a robust chi-square that a few coinciding outliers cannot reach
 
@@ -119,20 +120,21 @@ def _inflation(directions: np.ndarray, residuals: np.ndarray, parents: bool) -> 
 
     This is the ratio of the sandwich variance to the usual one. Without it, heavy tails and bursts make false edges.
     """
+    n_rows = len(residuals)
     squares = directions**2
-
-    def ratio(errors: np.ndarray) -> np.ndarray:
-        usual = squares.sum(axis=1) * np.mean(errors**2, axis=-1)
-        return (squares * errors**2).sum(axis=1) / (usual + 1e-300)
-
-    inflation = ratio(residuals)
+    usual = squares.sum(axis=1) * (residuals @ residuals) / n_rows + _TINY
+    # A fitted edge hides the errors on which it rests, so it is judged by the errors without it.
+    terms = directions * residuals + squares * parents
+    spread = np.einsum("ir,ir->i", terms, terms) + _TINY
+    robust = terms.sum(axis=1) ** 2 / spread
+    # The robust chi-square cannot exceed the number of rows that count. If those are few and all agree, as for a
+    # switch that is rarely on, each of them is a coincidence with a chance of their share of the rows.
+    counting = np.maximum(np.abs(terms).sum(axis=1) ** 2 / spread, 1)
+    credit = np.maximum(1, (robust / counting) ** 2 * (1 - 1 / counting) * np.log(n_rows / counting))
+    inflation = spread / credit / usual
     if parents:
-        # A fitted edge hides the errors on which it rests, so it is judged by the errors without it.
-        errors = residuals + directions
-        robust = (directions * errors).sum(axis=1) ** 2 / ((squares * errors**2).sum(axis=1) + 1e-300)
-        doubtful = robust < np.minimum(_BEYOND_DOUBT, len(residuals) / 20)
-        plain = squares.sum(axis=1) / (np.mean(residuals**2) + 1e-300)
-        inflation = np.where(doubtful, plain / (robust + 1e-300), inflation)
+        beyond_doubt = robust * credit > min(_BEYOND_DOUBT, n_rows / 20)
+        inflation = np.where(beyond_doubt, np.minimum(inflation, squares @ residuals**2 / usual), inflation)
     return np.maximum(1, inflation - _CHANCE_INFLATION)
 
 

@@ -9,7 +9,8 @@ from bayesgem.dbn.child import Fitted, Shape
 from bayesgem.dbn.evidence import InputTraits, Tests, interacting_pair, weigh_inputs
 
 _NEAR_MISS = 4.0
-_CLEAR_MARGIN = 12.0
+_CLEAR_CASE = 15.0
+_FEW_UNITS = 3
 _MAX_RESHAPES = 4
 _ROWS_PER_PARENT = 5
 MAX_PARENTS = 60
@@ -95,7 +96,7 @@ def choose_parents(sample: Sample, effect: int, costs: np.ndarray, start: np.nda
         fitted = fresh
     else:
         fitted, tests = search.step_through(fitted)
-    return _family(fitted, search.reweigh(fitted, tests))
+    return search.family(fitted, tests)
 
 
 def assess_parents(sample: Sample, effect: int, parents: np.ndarray) -> Family:
@@ -103,12 +104,7 @@ def assess_parents(sample: Sample, effect: int, parents: np.ndarray) -> Family:
     windows = sample.rows_of(effect)
     fitted = child.best_shape(windows, windows[effect], parents, sample.width, sample.seed)
     search = _Search(windows, windows[effect], sample.traits, np.zeros(len(windows)))
-    return _family(fitted, search.weigh(fitted, np.arange(len(windows)), _CLEAR_MARGIN))
-
-
-def _family(fitted: Fitted, tests: Tests) -> Family:
-    log_evidence = fitted.log_evidence + child.non_gaussianity(fitted.residuals)
-    return Family(fitted.shape, log_evidence, fitted.variance, tests)
+    return search.family(fitted, search.weigh(fitted, np.arange(len(windows))))
 
 
 class _Search(NamedTuple):
@@ -131,42 +127,54 @@ class _Search(NamedTuple):
         start = Shape(parents, kernel, shape.outer) if len(parents) else child.linear(parents)
         return child.fit(self.windows, self.target, start, max_steps=10)
 
-    def weigh(self, fitted: Fitted, inputs: np.ndarray, margin: float) -> Tests:
-        """Test the inputs. Parents of a curved network that do not win by ``margin`` are tested from outside.
+    def weigh(self, fitted: Fitted, inputs: np.ndarray) -> Tests:
+        return weigh_inputs(self.windows, fitted, inputs, self.traits)
+
+    def retest(self, fitted: Fitted, tests: Tests, place: int, parent: int) -> None:
+        """Test a parent of a curved network from outside, and keep the higher evidence in ``tests`` at ``place``.
 
         The test for removal divides a weight by its standard error, which is mostly doubt about how steep the curve
         is, and so it understates the evidence. Fitting without the parent and testing its addition does not.
         """
-        tests, shape = weigh_inputs(self.windows, fitted, inputs, self.traits), fitted.shape
-        doubtful = np.isin(inputs, shape.parents) & (tests.evidence < np.maximum(self.costs[inputs], 0) + margin)
-        for place in np.flatnonzero(doubtful) if shape.n_curved and len(shape.parents) > 1 else ():
-            others = shape.parents != inputs[place]
+        shape = fitted.shape
+        if shape.n_curved and len(shape.parents) > 1:
+            others = shape.parents != parent
             reduced = Shape(shape.parents[others], shape.kernel[:, np.append(others, True)], shape.outer)
-            without = child.fit(self.windows, self.target, reduced, max_steps=3)
-            outside = weigh_inputs(self.windows, without, inputs[[place]], self.traits)
+            outside = self.weigh(child.fit(self.windows, self.target, reduced, max_steps=3), np.array([parent]))
             if outside.evidence[0] > tests.evidence[place]:
                 tests.by_scale[place], tests.occam[place] = outside.by_scale[0], outside.occam[0]
-        return tests
 
-    def reweigh(self, fitted: Fitted, tests: Tests) -> Tests:
-        """Bring the evidence for the parents up to date, in place, also where no decision hung on it."""
-        for whole, part in zip(tests, self.weigh(fitted, fitted.shape.parents, _CLEAR_MARGIN), strict=True):
-            whole[fitted.shape.parents] = part
-        return tests
+    def family(self, fitted: Fitted, tests: Tests) -> Family:
+        """Sum up. Steepness matters most with few units, and there every parent short of a clear case is retested."""
+        for parent in fitted.shape.parents if fitted.shape.n_curved <= _FEW_UNITS else ():
+            if tests.evidence[parent] < _CLEAR_CASE:
+                self.retest(fitted, tests, parent, parent)
+        log_evidence = fitted.log_evidence + child.non_gaussianity(fitted.residuals)
+        return Family(fitted.shape, log_evidence, fitted.variance, tests)
 
     def step_through(self, fitted: Fitted) -> tuple[Fitted, Tests]:
         """Make the best single change until none is left. Only the first and last tests cover all inputs."""
         everything = np.arange(len(self.costs))
-        inputs, visited = everything, set()
+        inputs, visited, upheld = everything, set(), set()
         while True:
-            tests = self.weigh(fitted, inputs, 0)
-            parents = fitted.shape.parents
+            tests, parents = self.weigh(fitted, inputs), fitted.shape.parents
             visited.add(tuple(parents))
             is_parent, margins = np.isin(inputs, parents), tests.evidence - self.costs[inputs]
             gains = np.where(is_parent, -margins, margins if len(parents) < self.most_parents else 0)
-            # The tests rest on a linearisation, so adding and removing an edge can each look like a gain.
-            changes = (np.setxor1d(parents, inputs[[i]]) for i in np.argsort(-gains) if gains[i] > 0)
-            changed = next((change for change in changes if tuple(change) not in visited), None)
+            changed = None
+            for place in np.argsort(-gains)[: np.count_nonzero(gains > 0)]:
+                if is_parent[place]:
+                    # A parent that stood a retest is left alone until the next test of all inputs.
+                    if inputs[place] in upheld and len(inputs) < len(everything):
+                        continue
+                    self.retest(fitted, tests, place, inputs[place])
+                    if tests.evidence[place] > self.costs[inputs[place]]:
+                        upheld.add(inputs[place])
+                        continue
+                # The tests rest on a linearisation, so adding and removing an edge can each look like a gain.
+                if tuple(change := np.setxor1d(parents, inputs[[place]])) not in visited:
+                    changed = change
+                    break
             if changed is not None and len(visited) < 3 * MAX_PARENTS:
                 weights = np.zeros((len(everything), len(fitted.shape.kernel)))
                 weights[inputs] = tests.weights

@@ -25,7 +25,7 @@ from .timeline import Timeline, elapsed, lay_out
 MAX_EVENTS = 100_000_000
 MAX_COUNTS = 250_000_000
 # By default the draws of a forecast or a check cost about this many visits to a label: a few seconds.
-_EFFORT = 300_000_000
+_EFFORT = 200_000_000
 
 
 def forecast(

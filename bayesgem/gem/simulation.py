@@ -91,6 +91,7 @@ def simulate(
     n_draws, n_streams, n_labels = dynamics.stream_multiplier.shape
     tick = dynamics.resolution or 1.0
     edges = [tuple(sorted(parents)) for parents in dynamics.parents]
+    names = [level for own in edges for item in windows_by_parent(own).items() for level in level_names(*item)]
     wiring = _wiring(dynamics, edges)
     stage = _stage(dynamics, schedule, max_events, keep_events)
     progress = _fresh_progress(n_draws, n_streams, n_labels)
@@ -101,7 +102,7 @@ def simulate(
             if progress.cursor[kernel.SIZE] + room >= len(progress.onset):
                 progress = _grown(progress, "onset", "label", "run")
             continue
-        key = (outcome, _current_state(dynamics, edges[outcome], wiring, progress, outcome))
+        key = (outcome, _current_state(dynamics, names, wiring, progress, outcome))
         if key not in cells:
             if len(cells) == len(progress.rates):
                 progress = _grown(progress, "rates")
@@ -109,8 +110,8 @@ def simulate(
             progress.rates[len(cells)] *= tick
             cells[key] = len(cells)
         code = progress.code[outcome]
-        slot = int(code) >> (64 - kernel.SLOT_BITS)
-        progress.slot_code[outcome, slot], progress.slot_cell[outcome, slot] = code, cells[key]
+        entry = int(code) >> (64 - kernel.CACHE_BITS)
+        progress.cache_code[outcome, entry], progress.cache_cell[outcome, entry] = code, cells[key]
 
     kept = np.flatnonzero(progress.run[: progress.cursor[kernel.SIZE] if keep_events else 0] >= 0)
     draw, stream = np.divmod(progress.run[kept], max(n_streams, 1))
@@ -132,11 +133,15 @@ def numbered(prefix: str, count: int) -> tuple[str, ...]:
 def _wiring(dynamics: Dynamics, edges: list[Parents]) -> kernel.Wiring:
     position = {label: index for index, label in enumerate(dynamics.labels)}
     window = np.array([window for parents in edges for _, window in parents], np.float64)
+    cause = np.array([position[name] for parents in edges for name, _ in parents], np.int64)
+    is_parent = np.zeros((len(edges), len(edges)), np.bool_)
+    is_parent[cause, np.repeat(np.arange(len(edges)), list(map(len, edges)))] = True
     return kernel.Wiring(
         edge_offset=np.cumsum([0, *map(len, edges)]),
-        cause=np.array([position[name] for parents in edges for name, _ in parents], np.int64),
+        cause=cause,
         # The nudge keeps a window of 0.3 at three ticks of 0.1.
         window=window if dynamics.resolution is None else np.floor(window / dynamics.resolution + 1e-6),
+        is_parent=is_parent,
         proximal=dynamics.summary is None,
         rounded=dynamics.resolution is not None,
     )
@@ -173,7 +178,7 @@ def _stage(dynamics: Dynamics, schedule: Schedule, max_events: int, keep_events:
 
 
 def _fresh_progress(n_draws: int, n_streams: int, n_labels: int) -> kernel.Progress:
-    cursor = np.zeros(5, np.int64)
+    cursor = np.zeros(6, np.int64)
     cursor[kernel.PIECE] = -1
     return kernel.Progress(
         cursor=cursor,
@@ -182,9 +187,11 @@ def _fresh_progress(n_draws: int, n_streams: int, n_labels: int) -> kernel.Progr
         label=np.empty(1024, np.int32),
         run=np.empty(1024, np.int64),
         latest=np.empty(n_labels),
+        expires=np.empty(n_labels),
         code=np.zeros(n_labels, np.uint64),
-        slot_code=np.zeros((n_labels, 2**kernel.SLOT_BITS), np.uint64),
-        slot_cell=np.zeros((n_labels, 2**kernel.SLOT_BITS), np.int32),
+        level=np.empty(n_labels),
+        cache_code=np.zeros((n_labels, 2**kernel.CACHE_BITS), np.uint64),
+        cache_cell=np.zeros((n_labels, 2**kernel.CACHE_BITS), np.int32),
         rates=np.empty((4 * n_labels, n_draws)),
         counts=np.zeros((n_draws * n_streams, n_labels), np.int32),
         capped=np.zeros(n_draws * n_streams, np.bool_),
@@ -196,15 +203,14 @@ def _grown(progress: kernel.Progress, *names: str) -> kernel.Progress:
 
 
 def _current_state(
-    dynamics: Dynamics, edges: Parents, wiring: kernel.Wiring, progress: kernel.Progress, effect: int
+    dynamics: Dynamics, names: list[str], wiring: kernel.Wiring, progress: kernel.Progress, effect: int
 ) -> Hashable:
     own = slice(wiring.edge_offset[effect], wiring.edge_offset[effect + 1])
     causes, windows, now = wiring.cause[own], wiring.window[own], progress.clock[0]
     if dynamics.summary is None:
-        names = [level for name, own in windows_by_parent(edges).items() for level in level_names(name, own)]
-        open_edges = np.flatnonzero(progress.latest[causes] + windows > now)
+        terms = zip(causes.tolist(), names[own], (progress.latest[causes] + windows > now).tolist(), strict=True)
         # Going backwards leaves each parent with its shortest open window.
-        return tuple(sorted({causes[edge]: names[edge] for edge in open_edges[::-1]}.values()))
+        return tuple(sorted({cause: name for cause, name, is_open in reversed(list(terms)) if is_open}.values()))
     reach = np.full(len(dynamics.labels), -np.inf)
     np.maximum.at(reach, causes, windows)
     seen = slice(progress.cursor[kernel.FIRST], progress.cursor[kernel.VISIBLE])

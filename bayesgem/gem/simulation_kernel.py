@@ -14,12 +14,13 @@ from numba import njit
 # Why `advance` returned. A value from 0 up is a label whose state is new.
 DONE, PAUSED = -1, -2
 
-# Positions in `Progress.cursor`: the run, its current piece (-1 before it starts), and three places in the buffer.
-RUN, PIECE, FIRST, VISIBLE, SIZE = range(5)
+# Positions in `Progress.cursor`: the run, its current piece (-1 before it starts), three places in the buffer,
+# and the steps taken.
+RUN, PIECE, FIRST, VISIBLE, SIZE, STEPS = range(6)
 
-SLOT_BITS = 12
+CACHE_BITS = 12
 # Returning now and then lets Python see a keyboard interrupt.
-_STEPS_PER_CALL = 200_000
+_STEPS_PER_CALL = 2**18
 
 
 class Wiring(NamedTuple):
@@ -28,6 +29,7 @@ class Wiring(NamedTuple):
     edge_offset: np.ndarray
     cause: np.ndarray
     window: np.ndarray
+    is_parent: np.ndarray  # (causes, effects)
     proximal: bool
     # Times are then whole ticks, and an event first acts on the tick after its own.
     rounded: bool
@@ -61,9 +63,11 @@ class Progress(NamedTuple):
     label: np.ndarray  # (capacity,)
     run: np.ndarray  # (capacity,): -1 for history
     latest: np.ndarray  # (labels,): the onset of each label's latest event that acts
-    code: np.ndarray  # (labels,): the hash of each label's current state
-    slot_code: np.ndarray  # (labels, slots): a direct-mapped cache from hashes ...
-    slot_cell: np.ndarray  # (labels, slots): ... to rows of `rates`
+    expires: np.ndarray  # (labels,): until when each label's state holds, unless a parent occurs
+    code: np.ndarray  # (labels,): the hash of that state
+    level: np.ndarray  # (labels,): its rate times the stream's multiplier
+    cache_code: np.ndarray  # (labels, entries): a direct-mapped cache from hashes ...
+    cache_cell: np.ndarray  # (labels, entries): ... to rows of `rates`
     rates: np.ndarray  # (cells, draws)
     counts: np.ndarray  # (runs, labels)
     capped: np.ndarray  # (runs,)
@@ -75,43 +79,26 @@ def _mix(code: np.uint64, digit: int) -> np.uint64:
     return code ^ (code >> np.uint64(29))
 
 
-@njit(cache=True)
-def _hash_states(wiring: Wiring, progress: Progress, now: float) -> float:
-    """Write the hash of every label's state into `progress.code`; return when the first of these states expires."""
-    edge_offset, causes, windows = wiring.edge_offset, wiring.cause, wiring.window
-    latest, onsets, labels, codes = progress.latest, progress.onset, progress.label, progress.code
-    first, visible = progress.cursor[FIRST], progress.cursor[VISIBLE]
-    expiry = np.inf
-    for effect in range(len(codes)):
-        code = _mix(np.uint64(0), 0)
-        edges = range(edge_offset[effect], edge_offset[effect + 1])
-        if wiring.proximal:
-            for edge in edges:
-                closes = latest[causes[edge]] + windows[edge]
-                if closes > now:
-                    code, expiry = _mix(code, edge), min(expiry, closes)
-        else:
-            for event in range(visible - 1, first - 1, -1):
-                within_reach = False
-                for edge in edges:
-                    closes = onsets[event] + windows[edge]
-                    within_reach |= closes > now
-                    if closes > now and causes[edge] == labels[event]:
-                        code, expiry = _mix(code, edge), min(expiry, closes)
-                if not within_reach:
-                    break
-        codes[effect] = code
-    return expiry
+@njit(cache=True, inline="always")
+def _hash_recent(
+    causes: np.ndarray, windows: np.ndarray, onsets: np.ndarray, labels: np.ndarray, now: float
+) -> tuple[np.uint64, float]:
+    """Hash the sequence of the parents' events inside their windows; also return when the first of them leaves."""
+    code, expiry, reach = _mix(np.uint64(0), 0), np.inf, windows.max() if len(windows) else 0.0
+    for event in range(len(onsets) - 1, -1, -1):
+        if onsets[event] + reach <= now:
+            break
+        for edge in range(len(causes)):
+            if causes[edge] == labels[event] and onsets[event] + windows[edge] > now:
+                code, expiry = _mix(code, edge), min(expiry, onsets[event] + windows[edge])
+    return code, expiry
 
 
 @njit(cache=True, inline="always")
-def _part_at(stage: Stage, piece: int, time: float, rounded: bool) -> tuple[int, float]:
-    """Return the part of the period that holds a time (or the middle of its tick), and when that part ends."""
-    phase = stage.piece_phase[piece]
+def _slot_at(time: float, speed: float, phase: float, rounded: bool) -> int:
+    """The slot, counted on through the periods, that holds a time or the middle of its tick."""
     # The nudge carries a time that was rounded down from a slot's edge across that edge.
-    slot = int((np.floor(time) + 0.5 if rounded else time) * stage.speed + phase + 1e-7)
-    end = (slot + stage.slots_left[slot % len(stage.slot_part)] - phase) / stage.speed
-    return stage.slot_part[slot % len(stage.slot_part)], np.ceil(end - 0.5 - 1e-8 / stage.speed) if rounded else end
+    return int((np.floor(time) + 0.5 if rounded else time) * speed + phase + 1e-7)
 
 
 @njit(cache=True)
@@ -124,6 +111,7 @@ def _start_run(stage: Stage, progress: Progress, stream: int) -> None:
         progress.label[first + row - begin] = stage.history_label[row]
         progress.run[first + row - begin] = -1
     progress.latest[:] = -np.inf
+    progress.expires[:] = -np.inf
     progress.clock[0] = -np.inf
     cursor[PIECE] = stage.piece_offset[stream]
     cursor[FIRST], cursor[VISIBLE], cursor[SIZE] = first, first, first + end - begin
@@ -132,70 +120,95 @@ def _start_run(stage: Stage, progress: Progress, stream: int) -> None:
 @njit(cache=True)
 def advance(wiring: Wiring, stage: Stage, progress: Progress, rng: np.random.Generator) -> int:
     """Simulate until all runs are done, a state is new, the buffer is nearly full or enough steps have passed."""
-    cursor, onsets, labels, latest = progress.cursor, progress.onset, progress.label, progress.latest
-    codes, slot_code, slot_cell, rates = progress.code, progress.slot_code, progress.slot_cell, progress.rates
-    stream_multiplier, part_multiplier = stage.stream_multiplier, stage.part_multiplier
-    n_streams, n_labels = len(stage.piece_offset) - 1, len(codes)
-    cumulative, level, highest = np.empty(n_labels), np.empty(n_labels), part_multiplier.shape[1] - 1
-    for _step in range(_STEPS_PER_CALL):
-        run = cursor[RUN]
-        if run == len(progress.capped):
-            return DONE
-        draw, stream = run // n_streams, run % n_streams
-        n_history = stage.history_offset[stream + 1] - stage.history_offset[stream]
-        if cursor[SIZE] + (n_history if cursor[PIECE] < 0 else 0) >= len(onsets):
-            return PAUSED
+    cursor, n_streams = progress.cursor, len(stage.piece_offset) - 1
+    history_offset, piece_offset, capped = stage.history_offset, stage.piece_offset, progress.capped
+    while cursor[RUN] < len(capped):
+        stream = cursor[RUN] % n_streams
         if cursor[PIECE] < 0:
+            if cursor[SIZE] + history_offset[stream + 1] - history_offset[stream] >= len(progress.onset):
+                return PAUSED
             _start_run(stage, progress, stream)
-        piece = cursor[PIECE]
-        if piece == stage.piece_offset[stream + 1] or progress.capped[run]:
-            cursor[RUN], cursor[PIECE] = run + 1, -1
-            continue
-        now = max(progress.clock[0], stage.piece_start[piece])
-        progress.clock[0] = now
-        if now >= stage.piece_end[piece]:
+        while cursor[PIECE] < piece_offset[stream + 1] and not capped[cursor[RUN]]:
+            outcome = _run_piece(wiring, stage, progress, rng, cursor[RUN] // n_streams, stream)
+            if outcome != DONE:
+                return outcome
             cursor[PIECE] += 1
-            continue
+        cursor[RUN], cursor[PIECE] = cursor[RUN] + 1, -1
+    return DONE
 
+
+@njit(cache=True)
+def _run_piece(
+    wiring: Wiring, stage: Stage, progress: Progress, rng: np.random.Generator, draw: int, stream: int
+) -> int:
+    # Local names, because numba counts a reference at every access to a tuple's field.
+    edge_offset, causes, windows, is_parent, proximal, rounded = wiring
+    cursor, clock, onsets, labels, runs, latest, expires, codes, level, cache_code, cache_cell, rates = progress[:12]
+    run, piece, counts = cursor[RUN], cursor[PIECE], progress.counts[cursor[RUN]]
+    speed, phase, slot_part, slots_left = stage.speed, stage.piece_phase[piece], stage.slot_part, stage.slots_left
+    by_stream, by_part, end = stage.stream_multiplier[draw, stream], stage.part_multiplier[draw], stage.piece_end[piece]
+    full = cursor[FIRST] + stage.history_offset[stream + 1] - stage.history_offset[stream] + stage.max_events
+    highest, clock[0] = len(by_part) - 1, max(clock[0], stage.piece_start[piece])
+    while clock[0] < end:
+        now = clock[0]
+        cursor[STEPS] += 1
+        if cursor[SIZE] == len(onsets) or cursor[STEPS] % _STEPS_PER_CALL == 0:
+            return PAUSED
         while cursor[VISIBLE] < cursor[SIZE] and onsets[cursor[VISIBLE]] <= now:
-            latest[labels[cursor[VISIBLE]]] = onsets[cursor[VISIBLE]]
+            cause = labels[cursor[VISIBLE]]
+            latest[cause] = onsets[cursor[VISIBLE]]
+            for label in range(len(level)):
+                expires[label] = -np.inf if is_parent[cause, label] else expires[label]
             cursor[VISIBLE] += 1
-        change = min(_hash_states(wiring, progress, now), stage.piece_end[piece])
-        if cursor[VISIBLE] < cursor[SIZE]:
-            change = min(change, onsets[cursor[VISIBLE]])
 
+        change = min(end, onsets[cursor[VISIBLE]]) if cursor[VISIBLE] < cursor[SIZE] else end
         total, part = 0.0, highest
-        for label in range(n_labels):
-            slot = codes[label] >> np.uint64(64 - SLOT_BITS)
-            if slot_code[label, slot] != codes[label]:
-                return label
-            level[label] = rates[slot_cell[label, slot], draw] * stream_multiplier[draw, stream, label]
-            total += level[label] * part_multiplier[draw, highest, label]
-            cumulative[label] = total
+        for label in range(len(level)):
+            if expires[label] <= now:
+                code, expiry = _mix(np.uint64(0), 0), np.inf
+                if proximal:
+                    for edge in range(edge_offset[label], edge_offset[label + 1]):
+                        closes = latest[causes[edge]] + windows[edge]
+                        if closes > now:
+                            code, expiry = _mix(code, edge), min(expiry, closes)
+                else:
+                    own, seen = slice(edge_offset[label], edge_offset[label + 1]), slice(cursor[FIRST], cursor[VISIBLE])
+                    code, expiry = _hash_recent(causes[own], windows[own], onsets[seen], labels[seen], now)
+                codes[label], entry = code, code >> np.uint64(64 - CACHE_BITS)
+                if cache_code[label, entry] != code:
+                    return label
+                expires[label], level[label] = expiry, rates[cache_cell[label, entry], draw] * by_stream[label]
+            change = min(change, expires[label])
+            total += level[label] * by_part[highest, label]
+
         # Where events are rarer than changes of part, propose at the highest multiplier and thin; else step by part.
-        if stage.speed > 0:
-            current, part_end = _part_at(stage, piece, now, wiring.rounded)
+        if speed > 0:
+            slot = _slot_at(now, speed, phase, rounded)
+            part_end = (slot + slots_left[slot % len(slot_part)] - phase) / speed
+            part_end = np.ceil(part_end - 0.5 - 1e-8 / speed) if rounded else part_end
             if total * (part_end - now) > 1:
-                total, part, change = 0.0, current, min(change, part_end)
-                for label in range(n_labels):
-                    total += level[label] * part_multiplier[draw, part, label]
-                    cumulative[label] = total
+                total, part, change = 0.0, slot_part[slot % len(slot_part)], min(change, part_end)
+                for label in range(len(level)):
+                    total += level[label] * by_part[part, label]
 
         arrival = now + rng.standard_exponential() / total if total > 0 else np.inf
-        progress.clock[0] = min(arrival, change)
+        clock[0] = min(arrival, change)
         if arrival >= change:
             continue
-        size = cursor[SIZE]
-        if size - cursor[FIRST] - n_history == stage.max_events:
-            progress.capped[run] = True
+        # Under thinning, the labels' actual shares leave a remainder of the total that belongs to none.
+        if speed > 0 and part == highest:
+            part = slot_part[_slot_at(arrival, speed, phase, rounded) % len(slot_part)]
+        chosen, remaining = -1, rng.random() * total
+        while remaining >= 0 and chosen + 1 < len(level):
+            chosen += 1
+            remaining -= level[chosen] * by_part[part, chosen]
+        if remaining >= 0:
             continue
-        label = int(np.searchsorted(cumulative, (1.0 - rng.random()) * total))
-        if stage.speed > 0 and part == highest:
-            current, _ = _part_at(stage, piece, arrival, wiring.rounded)
-            if rng.random() * part_multiplier[draw, highest, label] >= part_multiplier[draw, current, label]:
-                continue
-        onsets[size] = np.floor(arrival) + 1 if wiring.rounded else arrival
-        labels[size], progress.run[size] = label, run
+        if cursor[SIZE] == full:
+            progress.capped[run] = True
+            break
+        onsets[cursor[SIZE]] = np.floor(arrival) + 1 if rounded else arrival
+        labels[cursor[SIZE]], runs[cursor[SIZE]] = chosen, run
         cursor[SIZE] += 1
-        progress.counts[run, label] += 1
-    return PAUSED
+        counts[chosen] += 1
+    return DONE

@@ -101,7 +101,7 @@ def test_the_intensity_steps_give_the_log_likelihood(daily_fit):
 
 
 def test_bad_requests_are_named(fit, daily_fit):
-    with pytest.raises(bg.InputError, match="label 'b'.*Did you mean 'B'"):
+    with pytest.raises(bg.InputError, match=r"label 'b'.*Did you mean 'B'"):
         fit.log_likelihood(log_of([("x", 1, "A"), ("x", 2, "b"), ("x", 4, "A")]))
     with pytest.raises(bg.InputError, match="fitted on numbers"):
         fit.forecast(daily_fit.log, 1)
@@ -167,13 +167,19 @@ def test_a_forecast_averages_over_graphs(fit):
     assert mixed.forecast(history, 1, draws=20_000)["mean"][1] == pytest.approx(wanted, rel=0.03)
 
 
-def test_a_simulated_log_gives_back_the_rates_and_the_rhythm(daily_fit):
+def test_a_simulated_log_has_the_asked_size_and_the_rhythm(daily_fit):
     log = daily_fit.simulate(n_streams=20, duration="30D", seed=1)
     assert log.n_streams == 20
     assert set(log.spans["end"] - log.spans["start"]) == {pd.Timedelta("30D")}
     assert (log.to_frame()["time"].dt.hour >= 12).mean() > 0.93
-    again = bg.fit_gem(log, parents={"B": {"A": "2h"}}, baseline="1D")
-    assert again.edges["rate_ratio"][0] == pytest.approx(daily_fit.edges["rate_ratio"][0], rel=0.2)
+
+
+def test_simulated_logs_vary_as_the_posterior_does(fit):
+    logs = (fit.simulate(n_streams=1, duration=40_000, seed=seed) for seed in range(30))
+    rates = np.array([given_graph(TRIGGER, log).rates["mean"] for log in logs])
+    sd = (fit.rates["upper"] - fit.rates["lower"]) / 3.29
+    assert np.all(np.abs(rates.mean(axis=0) - fit.rates["mean"]) < 0.6 * sd)
+    np.testing.assert_allclose(rates.std(axis=0), sd, rtol=0.4)
 
 
 def test_a_replica_keeps_spans_opening_events_and_the_lattice_of_dates():

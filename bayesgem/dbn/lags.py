@@ -13,7 +13,7 @@ LONGEST = 12
 _MOST_INPUTS = 600
 _ROWS_PER_LAG = 20
 _ROWS = 5000
-_DECISIVE = 5.0
+_DECISIVE = 8.0
 
 
 def longest_lag(series: Series) -> int:

@@ -10,7 +10,7 @@ from bayesgem.dbn.network import Array
 
 # A run has settled when this many iterations together gain less than the tolerance.
 PATIENCE = 5
-_FIRST_RUN = 15
+_FIRST_RUN = 25
 
 
 class Solution(NamedTuple):
@@ -41,23 +41,23 @@ def minimise(
     function
         Returns the value and the gradient at a vector of the dtype of ``start``.
     tolerance
-        The search ends when the last iterations gained less than this, and a fresh working set gains no more.
+        The search ends when the last iterations gained less than this, and the gradient outside the working set
+        promises no more.
     """
     vector = np.clip(start, lower, upper)
     value, gradient = map(np.asarray, function(vector))
-    evaluations, iterations, settled = 1, _FIRST_RUN, False
-    while np.isfinite(value) and evaluations < max_evaluations:
-        held = ((vector <= lower) & (gradient >= 0)) | ((vector >= upper) & (gradient <= 0))
-        if held.all():
+    evaluations, iterations = 1, _FIRST_RUN
+    finished, moved = False, np.zeros(len(vector), dtype=bool)
+    while np.isfinite(value):
+        free = ~(((vector <= lower) & (gradient >= 0)) | ((vector >= upper) & (gradient <= 0)))
+        if not free.any() or (finished and np.square(gradient[free & ~moved]).sum() <= tolerance / 4):
             return Solution(vector, float(value), True, evaluations)
-        before = value
-        run = _Run(function, vector, value, gradient, np.flatnonzero(~held), tolerance)
-        finished = run.search(lower, upper, min(iterations, max_evaluations - evaluations))
+        if evaluations >= max_evaluations:
+            break
+        run = _Run(function, vector, value, gradient, np.flatnonzero(free), tolerance)
+        finished, moved = run.search(lower, upper, min(iterations, max_evaluations - evaluations)), free
         vector, value, gradient = run.best
         evaluations += run.evaluations
-        if finished and (settled or before - value <= tolerance):
-            return Solution(vector, float(value), True, evaluations)
-        settled = finished and before - value <= 10 * tolerance
         iterations *= 2
     return Solution(vector, float(value), False, evaluations)
 

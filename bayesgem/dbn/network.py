@@ -76,7 +76,7 @@ def forward(network: Network, windows: Array) -> Array:
     activity = xp.where(network.straight[..., None], 0.25 * drive, 0.5 * xp.tanh(0.5 * drive))
     for weight, bias in zip(network.weights[:-1], network.biases[1:-1], strict=True):
         activity = 0.5 * xp.tanh(0.5 * (weight @ activity + bias[..., None]))
-    return (network.weights[-1][:, 0, :, None] * activity).sum(axis=1) + network.biases[-1]
+    return (network.weights[-1] @ activity)[:, 0] + network.biases[-1]
 
 
 def edge_strengths(network: Network) -> np.ndarray:
@@ -111,6 +111,11 @@ def unflatten(vector: Array, layout: Layout, straight: Array) -> Network:
 def stack(networks: list[Network]) -> Network:
     """Put networks of one layout along a new first axis."""
     return Network.of_arrays([np.stack(parts) for parts in zip(*(one.arrays for one in networks), strict=True)])
+
+
+def units_in_use(network: Network) -> int:
+    """The most first-layer units with weights that any variable has."""
+    return int((np.abs(network.kernel).max(axis=2) > 1e-3).sum(axis=1).max())
 
 
 def resize(network: Network, width: int) -> Network:

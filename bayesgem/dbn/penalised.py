@@ -45,8 +45,8 @@ class Schedule(NamedTuple):
     last: Effort
 
 
-THOROUGH = Schedule(Effort(3e-5, 200), 10.0, Effort(2e-6, 5000))
-QUICK = Schedule(Effort(2e-4, 40), 30.0, Effort(3e-5, 1000))
+THOROUGH = Schedule(Effort(6e-5, 200), 10.0, Effort(4e-6, 5000))
+QUICK = Schedule(Effort(2e-4, 40), 30.0, Effort(1e-4, 1000))
 
 
 class PenalisedFit(NamedTuple):

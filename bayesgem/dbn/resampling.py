@@ -10,8 +10,8 @@ from bayesgem.dbn.network import Network, edge_strengths
 from bayesgem.dbn.ordering import Candidates, search_order
 from bayesgem.dbn.penalised import Effort, Limits, Schedule
 
-_SCHEDULE = Schedule(Effort(1e-4, 30), 30.0, Effort(2e-5, 200))
-_BATCH_VALUES = {"cpu": 2**18, "accelerator": 2**27}
+_SCHEDULE = Schedule(Effort(2e-4, 24), 40.0, Effort(4e-5, 300))
+_BATCH_VALUES = {"cpu": 2**19, "accelerator": 2**27}
 _TIE_BREAK = 0.7
 
 

@@ -18,7 +18,8 @@ from bayesgem.dbn.constraints import (
     with_lags,
 )
 from bayesgem.dbn.design import Design, row_weights
-from bayesgem.dbn.network import Network, edge_strengths, resize
+from bayesgem.dbn.network import Network, edge_strengths, resize, units_in_use
+from bayesgem.dbn.objective import Problem
 from bayesgem.dbn.outcome import Outcome, sample_of
 from bayesgem.dbn.parents import graph_of
 from bayesgem.dbn.penalised import Limits, PenalisedFit
@@ -30,6 +31,7 @@ from bayesgem.knowledge import Depends, Require
 _PUBLISHED_L1, _PUBLISHED_L2, _PUBLISHED_ROWS, _PUBLISHED_THRESHOLD = 0.005, 0.01, 1000, 0.3
 _RELAXED = 0.1
 _PROPOSED = 0.25
+_FEW_UNITS = 4
 
 
 class Task(NamedTuple):
@@ -58,8 +60,12 @@ class Task(NamedTuple):
     def by_input(self, value: PerLag) -> np.ndarray:
         return by_input(value, self.design.max_lag, self.design.n_variables)
 
-    def start(self, allowed: np.ndarray) -> Network:
-        return penalised.starting_network(self.design.windows, allowed, self.settings.hidden, self.settings.seed)
+    def start(self, allowed: np.ndarray, width: int) -> Network:
+        hidden = (width, *self.settings.hidden[1:])
+        return penalised.starting_network(self.design.windows, allowed, hidden, self.settings.seed)
+
+    def problem(self, l1: np.ndarray, l2: np.ndarray, start: Network) -> Problem:
+        return penalised.make_problem(self.design.windows, row_weights(self.design.observed), l1, l2, start)
 
 
 def learn_structure(task: Task, statements: Sequence[EdgeStatement]) -> tuple[Outcome, PerLag]:
@@ -109,12 +115,32 @@ def _penalties(task: Task, constraints: Constraints) -> tuple[np.ndarray, np.nda
     return task.by_input(task.l1) * constraints.l1_factor, np.full(task.design.n_variables, task.l2)
 
 
+def unordered_network(task: Task, l1: np.ndarray, l2: np.ndarray, limits: Limits, width: int) -> Network:
+    """A rough fit with ``width`` units in which lag-0 edges may point both ways."""
+    start = task.start(limits.most > 0, width)
+    problem = task.problem(l1, l2, start)
+    return penalised.refit(problem, start, [limits], task.solver, penalised.THOROUGH.rounds)[0][0]
+
+
 def _fit_penalised(task: Task, constraints: Constraints, schedule: penalised.Schedule) -> PenalisedFit:
-    start = task.start(constraints.most > 0)
-    problem = penalised.make_problem(
-        task.design.windows, row_weights(task.design.observed), *_penalties(task, constraints), start
-    )
-    limits = kernel_limits(constraints, task.settings.hidden)
+    """Fit with a few units, and with all of them only if the few are nearly all in use.
+
+    The L1 penalty leaves most variables one or two units, and a unit without weights is a local minimum. So a narrow
+    solution is a solution of the full problem, at a fraction of the cost.
+    """
+    hidden, penalties = task.settings.hidden, _penalties(task, constraints)
+    limits = kernel_limits(constraints, hidden)
+    # Bounds on a strength are shared out over all units.
+    bounded = constraints.required.any() or np.any((limits.most > 0) & (limits.most < np.inf))
+    width = hidden[0] if bounded or len(hidden) > 1 else min(hidden[0], _FEW_UNITS)
+    start = task.start(limits.most > 0, width)
+    problem = task.problem(*penalties, start)
+    if width < hidden[0] and schedule is penalised.THOROUGH:
+        first_round = problem._replace(rho=problem.rho + 1)
+        (start,), _ = penalised.refit(first_round, start, [limits], task.solver, schedule.rounds)
+        if units_in_use(start) >= width - 1:
+            start = task.start(limits.most > 0, hidden[0])
+            problem = task.problem(*penalties, start)
     return penalised.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)[0]
 
 
@@ -204,8 +230,8 @@ def _final_network(
         return network, l1, l2, True
 
     l2[refitted] = _RELAXED * task.l2
-    start = task.start(graph & refitted[:, None])
-    problem = penalised.make_problem(design.windows, row_weights(design.observed), l1, l2, start)
+    start = task.start(graph & refitted[:, None], hidden[0])
+    problem = task.problem(l1, l2, start)
     limits = kernel_limits(constraints, hidden, default=0).within(graph & refitted[:, None])
     (bounded,), converged = penalised.refit(problem, start, [limits], task.solver, penalised.THOROUGH.last)
     if len(hidden) == 1:

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesgem.dbn import child, penalised, stepwise
+from bayesgem.dbn import child, stepwise
 from bayesgem.dbn.constraints import constraints_of
-from bayesgem.dbn.design import Design, row_weights
+from bayesgem.dbn.design import Design
 from bayesgem.dbn.directions import undecided_edges
 from bayesgem.dbn.fit import DBNFit
-from bayesgem.dbn.network import Network, resize
+from bayesgem.dbn.network import Network, resize, units_in_use
 from bayesgem.dbn.ordering import Candidates
 from bayesgem.dbn.outcome import Outcome
 from bayesgem.dbn.parents import Family, Sample
 from bayesgem.dbn.penalised import Limits
 from bayesgem.dbn.resampling import Scheme, Template
-from bayesgem.dbn.structure import Task, kernel_limits
+from bayesgem.dbn.structure import Task, kernel_limits, unordered_network
 from bayesgem.dbn.verdicts import reassess
 
 _WIDTHS = (1, 2, 4, 6)  # few, so that compiled code is reused
@@ -42,18 +42,16 @@ def prepare(fit: DBNFit, design: Design, scheme: Scheme) -> tuple[Template, np.n
         ]
     else:
         limits, choice = kernel_limits(constraints, settings.hidden), task.by_input(settings.threshold)
-        start = _unordered_network(task, outcome, limits)
+        start = _common_start(task, outcome, limits)
     solver = "lbfgsb" if settings.solver == "lbfgsb" else "device"
     shared = (design.windows.astype(np.float32), design.observed, scheme, start, outcome.order, outcome.l1, outcome.l2)
     return Template(*shared, limits, constraints.required, solver, choice), undecided
 
 
-def _unordered_network(task: Task, outcome: Outcome, limits: Limits) -> Network:
+def _common_start(task: Task, outcome: Outcome, limits: Limits) -> Network:
     """The fit to the full data with lag-0 edges free to point both ways, so that a resample inherits no order."""
-    design, start = task.design, task.start(limits.most > 0)
-    problem = penalised.make_problem(design.windows, row_weights(design.observed), outcome.l1, outcome.l2, start)
-    (network,), _ = penalised.refit(problem, start, [limits], task.solver, penalised.THOROUGH.rounds)
-    network = _narrowed(network, _units_in_use(outcome.network))
+    network = unordered_network(task, outcome.l1, outcome.l2, limits, outcome.network.kernel.shape[1])
+    network = _narrowed(network, units_in_use(outcome.network))
     if len(network.weights) == 1:
         # A unit without weights has no gradient. Each variable gets one back, in case a resample has an edge for it.
         idle = ~network.kernel.any(axis=(1, 2))
@@ -63,12 +61,8 @@ def _unordered_network(task: Task, outcome: Outcome, limits: Limits) -> Network:
 
 def _narrowed(network: Network, least_width: int) -> Network:
     """Drop the first-layer units that no variable uses. The L1 penalty leaves few, and resamples gain by it."""
-    needed = max(least_width, _units_in_use(network))
+    needed = max(least_width, units_in_use(network))
     return resize(network, min([network.kernel.shape[1], *(width for width in _WIDTHS if width >= needed)]))
-
-
-def _units_in_use(network: Network) -> int:
-    return int((np.abs(network.kernel).max(axis=2) > 1e-3).sum(axis=1).max())
 
 
 def _linearised(sample: Sample, effect: int, family: Family, outcome: Outcome) -> Candidates:

@@ -22,6 +22,8 @@ import pandas as pd
 from .errors import InputError
 
 FORMAT_VERSION = 1
+# The file ends with this mark and a checksum of the netCDF content before it. netCDF readers ignore both.
+_SEAL = b"bayesgem-sha256:"
 _LOADERS = {"gem": ".gem.saving", "dbn": ".dbn.saving", "dbn_ensemble": ".dbn.saving"}
 _LIBRARIES = ("bayesgem", "jax", "numba", "numpy", "numpyro", "pandas", "scipy", "xarray")
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset}
@@ -61,25 +63,27 @@ def write(path: str | os.PathLike[str], record: Record) -> None:
     # HDF5 can crash the process when a write fails, so it writes to memory, and Python writes to the disk.
     content = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
     with replacing(path) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(bytes(content) + _SEAL + hashlib.sha256(content).digest())
 
 
 def read(path: str | os.PathLike[str]) -> Record:
     """Read the record that `write` wrote, and verify it."""
+    import h5py
     import xarray as xr
 
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}. Give the path of a fit written by save() or --out.")
     try:
+        # The checksum comes first, because HDF5 can loop forever on damaged bytes.
+        content, seal, checksum = path.read_bytes().rpartition(_SEAL)
+        if seal and checksum != hashlib.sha256(content).digest():
+            raise ValueError("its checksum does not match")
+        with h5py.File(path, "r") as file:
+            _check_format(path, dict(file.attrs))
+        if not seal:
+            raise ValueError("its checksum is missing")
         with xr.open_datatree(path, engine="h5netcdf", decode_cf=False) as tree:
-            if tree.attrs.get("format") != "bayesgem":
-                raise InputError(f"{path} is a netCDF file, but not a fit saved by bayesgem.")
-            if (version := tree.attrs["format_version"]) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, newer than the version {FORMAT_VERSION} "
-                    "that this bayesgem reads. Upgrade bayesgem."
-                )
             return _from_group(tree)
     except (InputError, MemoryError, PermissionError):
         raise
@@ -179,6 +183,16 @@ def frame_from_record(record: Record) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series(columns[name], dtype=dtype) for name, dtype in dtypes.items()})
 
 
+def _check_format(path: Path, attributes: Mapping[str, Any]) -> None:
+    if attributes.get("format") != "bayesgem":
+        raise InputError(f"{path} is a netCDF file, but not a fit saved by bayesgem.")
+    if (version := np.asarray(attributes["format_version"]).item()) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, newer than the version {FORMAT_VERSION} "
+            "that this bayesgem reads. Upgrade bayesgem."
+        )
+
+
 def _to_groups(record: Record, path: str) -> Iterator[tuple[str, Any]]:
     """Yield a dataset per record. Names go in one JSON attribute, because netCDF restricts those of variables."""
     import xarray as xr
@@ -201,15 +215,13 @@ def _to_groups(record: Record, path: str) -> Iterator[tuple[str, Any]]:
         {"kind": record.kind, "settings": record.settings, "arrays": layout, "text": text, "children": children},
         default=np.generic.item,
     )
-    yield path, xr.Dataset(variables, attrs={"record": description, "sha256": _digest(description, variables)})
+    yield path, xr.Dataset(variables, attrs={"record": description})
     for name, child in record.children.items():
         yield from _to_groups(child, f"{path}{children[name]}/")
 
 
 def _from_group(group: Any) -> Record:
-    variables = {key: variable.load() for key, variable in group.to_dataset(inherit=False).variables.items()}
-    if _digest(group.attrs["record"], variables) != group.attrs["sha256"]:
-        raise ValueError("its checksum does not match")
+    variables = group.to_dataset(inherit=False).variables
     description = json.loads(group.attrs["record"])
     arrays = {}
     for name, layout in description["arrays"].items():
@@ -224,13 +236,6 @@ def _from_group(group: Any) -> Record:
 
 def _netcdf_name(name: str, number: int) -> str:
     return name if name.isascii() and name.isidentifier() and name[0] != "_" else f"item-{number}"
-
-
-def _digest(description: str, variables: Mapping[str, Any]) -> str:
-    digest = hashlib.sha256(description.encode())
-    for key in sorted(variables):
-        digest.update(variables[key].to_numpy().tobytes())
-    return digest.hexdigest()
 
 
 def _library_versions() -> dict[str, str]:

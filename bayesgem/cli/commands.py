@@ -31,7 +31,7 @@ def gem(options: Options) -> None:
             raise InputError(f"--{name} must be at least 1, not {sampling[name]}.")
     _check_out(run, [run["source"], options.get("spans"), *options.get("knowledge", ())])
     log = bg.read_events(run["source"], **_take(options, *_READING, *_FILE, *_EVENTS))
-    _warn_of_dropped_rows(log)
+    _warn_of_assumptions(log)
     if run.get("dry_run"):
         return _describe(log, resolve(options.get("knowledge"), log.labels))
     if "parents" in options:
@@ -63,7 +63,7 @@ def dbn(options: Options) -> None:
         raise InputError(f"--bootstrap must be at least 1, not {run['bootstrap']}.")
     _check_out(run, [*run["source"], *options.get("knowledge", ())])
     series = bg.read_series(run["source"], **_take(options, *_READING, *_FILE, "recording", "variables"))
-    _warn_of_dropped_rows(series)
+    _warn_of_assumptions(series)
     if run.get("dry_run"):
         max_lag = options["max_lag"] if isinstance(options.get("max_lag"), int) else len(series.values)
         return _describe(series, resolve(options.get("knowledge"), series.variables, max_lag=max_lag))
@@ -108,9 +108,10 @@ def _check_out(run: Options, inputs: list[str | None]) -> None:
         check_destination(Path(run["out"]).expanduser(), _OUTPUTS, [Path(path) for path in inputs if path])
 
 
-def _warn_of_dropped_rows(data: Any) -> None:
+def _warn_of_assumptions(data: Any) -> None:
+    """Pass on the notes that change the result; nobody sees the summary here unless they ask for it."""
     for note in data.notes:
-        if note.startswith("Dropped"):
+        if note.startswith(("Dropped", "All rows are one stream", "Labels are kept")):
             warnings.warn(note, DataWarning, stacklevel=1)
 
 

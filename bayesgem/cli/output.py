@@ -34,7 +34,8 @@ def print_result(fit: Any, layout: str) -> None:
 def csv_text(table: pd.DataFrame) -> str:
     """Return a table as CSV in which an apostrophe keeps a label such as =1+1 from running as a formula."""
     safe = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
-    return safe.to_csv(index=False, lineterminator="\n")
+    # The writer quotes only the line breaks that are in its terminator, and a bare one would start a new row.
+    return safe.to_csv(index=False, lineterminator="\r\n").replace("\r\n", "\n")
 
 
 def csv_writer(table: pd.DataFrame) -> Writer:

@@ -116,7 +116,7 @@ def _open(source: Any, expected: list[str], names: list[str] | None, options: Fi
         source = source.to_frame()
     if not isinstance(source, np.ndarray | list) and (is_source(source) or not hasattr(source, "__array__")):
         return open_table(source, expected, options)
-    array = source.astype(float).filled(np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
+    array = np.ma.filled(source.astype(float), np.nan) if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
     if array.dtype.names:
         return open_table(pd.DataFrame(array), expected, options)
     if array.ndim != 2:

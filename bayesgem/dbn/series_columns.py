@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..messages import counted, listed, quoted
 from ..tables import Column, Table, TimeOptions, Times, name_key, read_names, read_numbers, read_times
-from ..tables.roles import TimeColumns, refuse_no_rows, time_columns, valid_rows
+from ..tables.roles import BAD_TIME, TimeColumns, refuse_no_rows, time_columns, valid_rows
 from ..tables.times import holds_clock_times, holds_dates
 
 MAX_VARIABLES = 500
@@ -19,7 +19,9 @@ RECORDING_NAMES = ("recording",)
 _TIME_LIKE = re.compile(
     r"(t|ts|time|times|timestamp|elapsed|step|timestep|tick|frame|epoch|period|sample|row|year|month|week|day|hour"
     r"|minute|second|sec)s?( ?[(\[].*[)\]]| (s|ms|sec|min|h|time|step|stamp|index|number|no))?"
+    r"|(.* )?(time|timestamp|date|datetime)( .*)?"
 )
+_COUNTER_NAMES = ("id", "no", "no.", "nr", "nr.", "#", "idx", "row id", "rowid")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def read_rows(
     times = None
     if time_numbers:
         times = read_times(columns[len(owners)], options, *columns[len(owners) + 1 :])
-        faults.append((columns[len(owners)], times.is_invalid, "an empty or impossible time"))
+        faults.append((columns[len(owners)], times.is_invalid, BAD_TIME))
         table.notes.append(f"Read the time from {listed(table.columns[n] for n in time_numbers)}.")
     else:
         table.notes.append("There is no time column: the rows are taken as equally spaced, in their order.")
@@ -84,13 +86,13 @@ def _find_time(table: Table, free: Sequence[int], time: TimeColumns, owners: Seq
     """Find the time by name, by its dates, or by a name such as "t" on a column that only rises."""
     if time is not None:
         return time_columns(table, time, ())
-    named = [number for name in TIME_NAMES if (number := table.find(name)) in free]
+    named = [number for number in map(table.find, TIME_NAMES) if number is not None and number in free]
     dated = [number for number in free if holds_dates(table.sample(number))]
     clocks = [number for number in free if holds_clock_times(table.sample(number))]
     if len(dated) == 1 and len(clocks) == 1 and (not named or named[0] in dated + clocks):
         return dated + clocks
     if named or len(dated) == 1:
-        return (named or dated)[:1]  # type: ignore[return-value]
+        return (named or dated)[:1]
     return [n for n in free if _TIME_LIKE.fullmatch(name_key(table.columns[n])) and _rises(table, n, owners)][:1]
 
 
@@ -115,14 +117,16 @@ def _variable_columns(table: Table, numbers: Sequence[int]) -> list[int]:
     kept = []
     for number in numbers:
         name = table.columns[number]
-        if not table.is_saved_index(number):
+        if not table.is_saved_index(number) and name_key(name) not in _COUNTER_NAMES:
             kept += [number] if table.columns.count(name) == 1 or table.find(name) == number else []
             continue
         column = table.sample(number)
         ((values, is_text),) = read_numbers([column])
         values = values[np.isfinite(values)]
-        is_counter = not (values % 1).any() and len(np.unique(values)) > 0.1 * len(values)
-        if is_counter or is_text.any() or not len(values):
+        # A saved index counts up, perhaps in several runs, or has been shuffled with its rows.
+        counts_up = 2 * np.count_nonzero(np.diff(values) == 1) > len(values)
+        is_counter = not (values % 1).any() and (counts_up or len(np.unique(values)) == len(values))
+        if is_counter or (table.is_saved_index(number) and (is_text.any() or not len(values))):
             table.notes.append(f"Column {number + 1} ({quoted(name)}) is a row index or has no name, and was left out.")
         elif name.strip():
             kept.append(number)

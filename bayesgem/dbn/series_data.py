@@ -1,7 +1,7 @@
 """Regularly sampled series: one or more recordings of the same variables."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from ..messages import counted
 from ..storage import Record, from_json, to_json
 from ..tables.instants import shown
 
-Step = float | pd.Timedelta | pd.DateOffset | None
+Step: TypeAlias = float | pd.Timedelta | pd.offsets.BaseOffset | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +103,7 @@ class Series:
     def to_record(self) -> Record:
         """Describe the series for `storage`."""
         settings = {name: to_json(getattr(self, name)) for name in ("variables", "recordings", "timezone", "notes")}
-        if isinstance(self.step, pd.DateOffset):
+        if isinstance(self.step, pd.offsets.BaseOffset):
             months = self.step.kwds.get("months")
             settings["offset"] = months or self.step.freqstr
         else:
@@ -120,8 +120,8 @@ class Series:
         return cls(**values)
 
     def __repr__(self) -> str:
-        sizes = {"row": self.values, "variable": self.variables, "recording": self.recordings}
-        return f"<Series: {', '.join(counted(len(items), noun) for noun, items in sizes.items())}>"
+        sizes = {"row": len(self.values), "variable": len(self.variables), "recording": len(self.recordings)}
+        return f"<Series: {', '.join(counted(size, noun) for noun, size in sizes.items())}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
@@ -134,6 +134,6 @@ class Series:
 def _describe(step: Step) -> str:
     if isinstance(step, pd.offsets.BusinessDay):
         return "1 business day"
-    if isinstance(step, pd.DateOffset):
+    if isinstance(step, pd.offsets.BaseOffset):
         return counted(step.kwds.get("months", step.n), "month")
     return "one row" if step is None else short(step)

@@ -94,7 +94,7 @@ def _ticks(times: np.ndarray, clock: np.ndarray, is_inside: np.ndarray) -> tuple
     return regular.astype(times.dtype).view(np.int64), lambda length: pd.Timedelta(round(length), unit)
 
 
-def _months(calendar: pd.DatetimeIndex, n: int) -> pd.DateOffset:
+def _months(calendar: pd.DatetimeIndex, n: int) -> pd.offsets.BaseOffset:
     for kind in (pd.offsets.MonthBegin, pd.offsets.MonthEnd, pd.offsets.BMonthBegin, pd.offsets.BMonthEnd):
         if all(map(kind().is_on_offset, calendar)):
             return kind(n)

@@ -9,18 +9,17 @@ import pandas as pd
 
 from ..errors import InputError
 from ..messages import counted, listed, quoted
-from ..tables import Column, FileOptions, Source, Table, TimeOptions, open_table, read_names, read_times
+from ..tables import Column, FileOptions, Source, Table, TimeOptions, name_key, open_table, read_names, read_times
 from ..tables.instants import read_duration
-from ..tables.roles import TimeColumns, given_names, refuse_no_rows, time_columns, valid_rows
-from .events_log import EventLog
-from .events_spans import STREAM_NAMES, own_spans, with_bounds, with_spans
+from ..tables.roles import BAD_TIME, TimeColumns, given_names, refuse_no_rows, time_columns, valid_rows
+from .events_log import EventLog, default_time_unit
+from .events_spans import ONLY_STREAM, STREAM_NAMES, own_spans, with_bounds, with_spans
 
 MAX_LABELS = 1000
 # Past this many labels, a column in which most values occur once is taken for ids.
 _MAX_SINGLE_LABELS = 100
 _TIME_NAMES = ("time", "time:timestamp")
 _LABEL_NAMES = ("label", "concept:name", "Activity")
-_ONLY_STREAM = "0"
 
 
 def read_events(
@@ -59,7 +58,7 @@ def read_events(
     labels
         Labels to include even if they have no events.
     unit
-        Says that numeric times count from 1970, in ``"D"``, ``"h"``, ``"min"``, ``"s"``, ``"ms"``, ``"us"`` or ``"ns"``.
+        Says that numeric times count from 1970, in this unit: D, h, min, s, ms, us or ns.
     time_unit
         For date-times, the unit of rates and raw weights, such as ``"1h"``. The default is one day.
     dayfirst
@@ -101,13 +100,15 @@ def read_events(
         log = _without_repeats(log)
     if labels := [labels] if isinstance(labels, str) else list(labels):
         log = _with_labels(log, labels)
-    if time_unit is not None:
-        log = _with_time_unit(log, time_unit)
+    if spans is None and not log.streams:
+        spans, start, end = pd.DataFrame({"start": [start], "end": [end]}), None, None
     if spans is not None:
         log = with_spans(log, spans, stream or None, options)
     if start is not None or end is not None:
         has_spans = spans is not None or len(log.span_stream) > log.n_streams
         log = with_bounds(log, start, end, options, cut_only=has_spans)
+    if time_unit is not None:
+        log = _with_time_unit(log, time_unit)
     if log.start_declared.all() and log.end_declared.all() and (log.span_start == log.span_end).all():
         raise InputError("The declared spans have no length, so there is no exposure. Check start=, end= or spans=.")
     return log
@@ -141,11 +142,11 @@ def _read_table(
     _refuse_ids_as_labels(label_column, labels)
     times = read_times(columns[0], options, *columns[1 : len(time_numbers)])
     faults = [
-        (columns[0], times.is_invalid, "an empty or impossible time"),
+        (columns[0], times.is_invalid, BAD_TIME),
         (label_column, label_index < 0, "no label"),
     ]
     if stream_number is None:
-        stream_index, streams = np.zeros(len(label_index), dtype=np.int32), [_ONLY_STREAM]
+        stream_index, streams = np.zeros(len(label_index), dtype=np.int32), [ONLY_STREAM]
         if stream is None:
             _refuse_missed_stream(table, used, times.values)
     else:
@@ -158,8 +159,8 @@ def _read_table(
     values = times.values[is_valid]
     order = _event_order(stream_index, values, label_index)
     stream_index, values = stream_index[order], values[order]
-    roles = f"time from {' and '.join(quoted(table.columns[n]) for n in time_numbers)}, label from {quoted(label_column.name)}"
-    roles += ", and all rows as one stream" if stream_number is None else f", stream from {quoted(columns[-1].name)}"
+    roles = {"time": time_numbers, "label": [label_number], "stream": [] if stream_number is None else [stream_number]}
+    sources = (f"{role} from {listed(table.columns[n] for n in numbers)}" for role, numbers in roles.items() if numbers)
     return EventLog(
         labels=tuple(labels),
         streams=tuple(streams),
@@ -167,9 +168,9 @@ def _read_table(
         label_index=label_index[order],
         times=values,
         **own_spans(stream_index, values),
-        time_unit=pd.Timedelta(days=1) if values.dtype.kind == "M" else None,
+        time_unit=default_time_unit(values),
         timezone=times.timezone,
-        notes=(f"Read {roles}.", *dict.fromkeys(table.notes)),
+        notes=(f"Read {', '.join(sources)}.", *dict.fromkeys(table.notes), *_notes_on_look_alikes(labels)),
     )
 
 
@@ -208,6 +209,14 @@ def _refuse_missed_stream(table: Table, used: Sequence[int], times: np.ndarray) 
                 f"{table.name} has no stream column, but {quoted(column.name)} seems to tell {len(names):,} streams "
                 f"apart. Give stream={quoted(column.name)}, or stream=False if all rows are one stream."
             )
+        if 1 < len(names) <= len(index) / 2:
+            table.notes.append(f"All rows are one stream. If {quoted(column.name)} tells streams apart, use stream=.")
+
+
+def _notes_on_look_alikes(labels: Sequence[str]) -> list[str]:
+    keys = [name_key(label) for label in labels]
+    alike = [label for label, key in zip(labels, keys, strict=True) if keys.count(key) > 1]
+    return [f"Labels are kept as typed, so these count as different: {listed(alike)}."] if alike else []
 
 
 def _without_repeats(log: EventLog) -> EventLog:

@@ -227,6 +227,11 @@ class EventLog:
         return replace(self, streams=tuple(self.streams[i] for i in kept), **values)
 
 
+def default_time_unit(times: np.ndarray) -> pd.Timedelta | None:
+    """Return one day for date-times, and None for numbers."""
+    return pd.Timedelta(days=1) if times.dtype.kind == "M" else None
+
+
 def _to_number(value: object) -> float | None:
     if isinstance(value, str):
         value = pd.to_numeric(value, errors="coerce")

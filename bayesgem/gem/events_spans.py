@@ -1,6 +1,7 @@
 """When each stream was observed: from a table of spans, from common bounds, or else from its own events."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,10 @@ from ..errors import InputError
 from ..messages import counted, listed, quoted
 from ..tables import FileOptions, Source, TimeOptions, open_table, read_names, read_times
 from ..tables.instants import check_same_kind, read_instant, shown
-from .events_log import EventLog
+from .events_log import EventLog, default_time_unit
 
 STREAM_NAMES = ("stream", "case:concept:name", "Case ID", "CaseID")
+ONLY_STREAM = "0"
 
 
 def own_spans(stream_index: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
@@ -56,9 +58,14 @@ def with_spans(log: EventLog, source: Source, stream_name: str | None, options: 
     both = replace(starts, name="start, end", values=pd.concat([starts.values, ends.values], ignore_index=True))
     rows = np.tile(starts.values.index, 2)
     both = replace(both, table=replace(table, locate=lambda positions: table.locate(list(rows[positions]))))
-    times = read_times(both, replace(options, timezone=log.timezone))
+    times = read_times(both, replace(options, timezone=log.timezone or options.timezone))
     both.refuse(times.is_invalid, "an empty or impossible time", "Give each span a start and an end.")
-    check_same_kind(times, log.times if log.n_events else times.values, log.timezone, table.name)
+    if not log.streams:
+        # Without a single event, it is the spans that say what kind of time this is.
+        none = times.values[:0]
+        kind: dict[str, Any] = {"time_unit": default_time_unit(none), "timezone": times.timezone}
+        log = replace(log, times=none, span_start=none, span_end=none, **kind)
+    check_same_kind(times, log.times, log.timezone, table.name)
     lows, highs = np.split(times.values, 2)
     ends.refuse(highs < lows, "an end before its start", "Correct or remove them.")
 
@@ -66,7 +73,7 @@ def with_spans(log: EventLog, source: Source, stream_name: str | None, options: 
         index, names = read_names(owners[0])
         owners[0].refuse(index < 0, "no stream", "Name the stream of each span.")
     else:
-        names = list(log.streams)
+        names = list(log.streams) or [ONLY_STREAM]
         index = np.repeat(np.arange(len(names)), len(lows))
         lows, highs = np.tile(lows, len(names)), np.tile(highs, len(names))
     if missing := sorted(set(log.streams).difference(names)):
@@ -84,11 +91,11 @@ def with_spans(log: EventLog, source: Source, stream_name: str | None, options: 
     return declared
 
 
-def _to_time(log: EventLog, value: object, options: TimeOptions) -> np.generic:
+def _to_time(log: EventLog, value: object, options: TimeOptions) -> Any:
     return log.to_time(value) if log.time_unit is None else read_instant(value, log.timezone, options)
 
 
-def _merged(streams: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> dict[str, np.ndarray]:
+def _merged(streams: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> dict[str, Any]:
     """Join the spans of a stream that touch or overlap."""
     order = np.lexsort((starts, streams))
     streams, starts = streams[order], starts[order]
@@ -111,9 +118,9 @@ def _refuse_events_outside(log: EventLog) -> None:
         first = np.flatnonzero(is_outside)[:1]
         label, stream = log.labels[log.label_index[first[0]]], log.streams[log.stream_index[first[0]]]
         raise InputError(
-            f"The log has {counted(int(is_outside.sum()), 'event')} outside the declared spans, such as {quoted(label)} "
-            f"at {shown(log.times[first], log.timezone)[0]} in stream {quoted(stream)}. Widen start=, end= or spans=, "
-            "or remove those events; read_events(...).between(start, end) keeps a part of a log."
+            f"The log has {counted(int(is_outside.sum()), 'event')} outside the declared spans, such as "
+            f"{quoted(label)} at {shown(log.times[first], log.timezone)[0]} in stream {quoted(stream)}. "
+            "Widen start=, end= or spans=, or remove those events; a log's between() method keeps a part of it."
         )
 
 

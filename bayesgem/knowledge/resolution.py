@@ -1,10 +1,12 @@
 """Check statements against the data's names and against each other, before any fitting."""
 
 import graphlib
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from ..errors import InputError
 from ..messages import counted, listed, quoted, suggestion
@@ -41,7 +43,8 @@ def resolve(knowledge: Knowledge, names: Sequence[str], *, max_lag: int | None =
     InputError
         For an unknown name, a statement that this kind of model cannot use, or hard statements that cannot all hold.
     """
-    given = list(_collect(knowledge))
+    spellings = {unicodedata.normalize("NFC", name): name for name in names}
+    given = [_respelled(statement, spellings) for statement in _collect(knowledge)]
     _check_names(given, names)
     origins: dict[Statement, Statement] = {}
     for statement in given:
@@ -55,19 +58,33 @@ def resolve(knowledge: Knowledge, names: Sequence[str], *, max_lag: int | None =
     return tuple(sorted(origins, key=lambda s: (relations.index(s.relation), getattr(s, "cause", ""), repr(s))))
 
 
-def _collect(knowledge: object) -> Iterator[Statement]:
+def _collect(knowledge: object, *, is_nested: bool = False) -> Iterator[Statement]:
     if isinstance(knowledge, Statement):
         yield knowledge
     elif is_source(knowledge):
         yield from read_knowledge(knowledge)
-    elif isinstance(knowledge, Iterable) and not isinstance(knowledge, Mapping):
+    elif isinstance(knowledge, Iterable) and not isinstance(knowledge, Mapping) and not is_nested:
         for item in knowledge:
-            yield from _collect(item)
+            yield from _collect(item, is_nested=True)
     elif knowledge is not None:
         raise InputError(
             f"knowledge holds {quoted(knowledge)}, which is not a statement. "
             "Give statements such as Depends(cause='a', effect='b'), or a knowledge table."
         )
+
+
+def _respelled(statement: Statement, spellings: Mapping[str, str]) -> Statement:
+    """Store accents as the data do: macOS and Windows have different ways that look alike."""
+
+    def spelled(name: str) -> str:
+        return spellings.get(unicodedata.normalize("NFC", name), name)
+
+    changes: dict[str, Any] = {
+        end: spelled(getattr(statement, end)) for end in ("cause", "effect") if hasattr(statement, end)
+    }
+    if given := getattr(statement, "given", None):
+        changes["given"] = tuple(map(spelled, given))
+    return replace(statement, **changes)
 
 
 def _check_names(statements: Sequence[Statement], names: Sequence[str]) -> None:

@@ -79,8 +79,10 @@ def timeline(
     )
     ax.set_ylim(rows[-1] - 0.07 * top, top)
     ax.spines["left"].set_bounds(0, top)
+    ax.tick_params(axis="y", length=0)
     if first < last:
-        ax.set_xlim(*time_axis(ax, [first, last]))
+        margin = (last - first) / 100
+        ax.set_xlim(*time_axis(ax, [first - margin, last + margin]))
     return describe(ax, title=f"Fitted rate of {effect} in stream {stream}", x="time", y=_rate_unit(fit))
 
 
@@ -116,8 +118,7 @@ def prior_posterior(fit: Any, effect: str, ax: Axes | None = None, *, samples: A
         ax,
         [f"{_state_name(s)} ({counted(int(n), 'event')})" for s, n in zip(shown["state"], shown["count"], strict=True)],
     )
-    log_axis(ax)
-    ax.set_xlim(rates[0], rates[-1])
+    log_axis(ax, rates[0], rates[-1])
     keys = [Patch(color=GREY, alpha=0.3, label="prior"), Patch(color=BLUE, alpha=0.75, label="posterior")]
     legend_below(ax, keys)
     part = f", in its {len(shown)} longest of {len(states)} states" if len(shown) < len(states) else ""
@@ -142,15 +143,23 @@ def window_posterior(fit: Any, cause: str, effect: str, ax: Axes | None = None) 
         )
     is_dated = fit.log.time_unit is not None
     windows = (table["window"].dt.total_seconds() if is_dated else table["window"]).to_numpy(float)
-    ax = new_axes(ax, 6.4, 3.4)
-    ax.vlines(windows, 0, table["probability"], color=BLUE, linewidth=1.5)
-    ax.plot(windows, table["probability"], "o", color=BLUE, markersize=3.5, clip_on=False)
-    log_axis(ax)
-    ax.set(xlim=(windows.min() / 3, windows.max() * 3), ylim=(0, None))
+    ax = new_axes(ax, 6.4, 3.8)
+    chances = table["probability"].to_numpy()
+    first, lower, upper, last = np.quantile(windows, [0.001, 0.05, 0.95, 0.999], weights=chances, method="inverted_cdf")
+    margin = (last / first) ** 0.1 if last > first else 2
+    low, high = first / margin, last * margin
+    keys = [
+        *ax.plot(windows, chances, "o", color=BLUE, markersize=3.5, label="candidate window"),
+        ax.axvspan(lower, upper, color=BLUE, alpha=0.12, linewidth=0, label="90% interval"),
+    ]
+    ax.vlines(windows, 0, chances, color=BLUE, linewidth=1.5)
+    ax.set_ylim(bottom=0)
+    log_axis(ax, low, high)
+    legend_below(ax, keys)
     if is_dated:
         marks = pd.to_timedelta(list(_ROUND_DURATIONS))
-        marks = marks[(marks.total_seconds() >= windows.min() / 3) & (marks.total_seconds() <= windows.max() * 3)]
-        marks = marks if len(marks) > 1 else pd.TimedeltaIndex(table["window"].agg(["min", "max"]))
+        marks = marks[(marks.total_seconds() >= low) & (marks.total_seconds() <= high)]
+        marks = marks if len(marks) > 1 else pd.to_timedelta(np.unique([first, last]), unit="s")
         ax.set_xticks(marks.total_seconds(), [short(mark) for mark in marks])
         ax.set_xticks([], minor=True)
     title = f"{cause} \u2192 {effect} (edge probability {probability:.2f})"
@@ -175,7 +184,7 @@ def event_forecast(fit: Any, history: Any, horizon: Any, stream: str | None = No
     ax = _intervals(table, ax)
     legend_below(ax, [_dot(BLUE, "o", "expected"), Line2D([], [], color=BLUE, alpha=0.4, lw=5, label="90% interval")])
     ax.set_xlim(left=0)
-    return describe(ax, title=f"Forecast for stream {stream}", x=f"events in the next {short(horizon)}")
+    return describe(ax, title=f"Forecast for stream {stream}", x=f"events within a horizon of {short(horizon)}")
 
 
 def count_check(fit: Any, ax: Axes | None = None) -> Axes:
@@ -221,7 +230,7 @@ def residual_check(fit: Any, ax: Axes | None = None) -> Axes:
     keys: list[Any] = [Patch(color=GREY, alpha=0.18, label="95% band")]
     for rank, label in enumerate(sorted(curves, key=lambda label: -np.abs(curves[label]).max())):
         colour, dashes = _NAMED_CURVES[rank] if rank < len(_NAMED_CURVES) else (GREY, "solid")
-        look = {"color": colour, "linestyle": dashes, "linewidth": 0.6 if colour == GREY else 1.4}
+        look: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 0.6 if colour == GREY else 1.4}
         # The space keeps a name that starts with an underscore, which a legend would otherwise hide.
         name = "other labels" if colour == GREY else f" {wrapped(label, 30, 1)}"
         keys += ax.plot(grid, curves[label], label=name, zorder=2 + (colour != GREY), **look)

@@ -23,7 +23,7 @@ from .style import (
     needs,
     new_axes,
     plain,
-    wrapped,
+    wrapped_names,
 )
 
 _MAX_ANNOTATED_NODES = 15
@@ -96,7 +96,9 @@ def unrolled_graph(fit: Any, ax: Axes | None = None) -> Axes:
     variables, edges, keys = _dbn_edges(fit, "unrolled_graph")
     n, max_lag = len(variables), getattr(fit, "fit", fit).max_lag
     longest = min(max(map(len, variables)), 36)
-    ax = new_axes(ax, 3.6 + min(1.3 * max_lag, 6) + 0.075 * longest, 1.6 + 0.34 * max(n, 4))
+    column_inches, row_inches = min(1.5 + 0.03 * n, 8 / max(max_lag, 1)), 0.5 if n < 12 else 0.3
+    swing = 1.5 / column_inches  # The room for lag 0, in columns.
+    ax = new_axes(ax, max(5.4, 2.6 + column_inches * max_lag + 0.075 * longest), 1.2 + row_inches * max(n, 4))
     columns, rows = np.meshgrid(-np.arange(max_lag + 1), np.arange(n))
     ax.hlines(range(n), -max_lag - 0.2, 0, color=GREY, linewidth=0.3, zorder=0)
     ax.scatter(columns, rows, s=70, c="white", edgecolors=INK, linewidths=0.9, zorder=3)
@@ -105,13 +107,15 @@ def unrolled_graph(fit: Any, ax: Axes | None = None) -> Axes:
         arrows.append(_dbn_arrow(edges.iloc[[number]]))
         start, end = variables.index(cause), variables.index(effect)
         # Lag 0 swings out to the right; longer lags bow, so that they pass between the nodes on their way.
-        bend = np.sign(start - end) * min(0.6, 7 / n) if lag == 0 else -0.09 if lag > 1 else 0
+        bend = (0 if lag == 1 else -0.09) if lag else _swing((start - end) * row_inches)
         ax.add_patch(
-            arrows[-1].patch((-lag, start), (0, end), connectionstyle=f"arc3,rad={bend}", shrinkA=5, shrinkB=6)
+            arrows[-1].patch(
+                (-lag, start), (0, end), connectionstyle=f"arc3,rad={bend}", shrinkA=5, shrinkB=6, zorder=4
+            )
         )
     name_rows(ax, variables)
     ax.set_xticks(range(-max_lag, 1), [f"t \u2212 {lag}" if lag else "t" for lag in range(max_lag, -1, -1)])
-    ax.set_xlim(-max_lag - 0.2, max(1.1, 0.25 * max_lag))
+    ax.set_xlim(-max_lag - 0.2, swing)
     ax.tick_params(top=True, labeltop=True, bottom=False, labelbottom=False, length=0)
     ax.spines[:].set_visible(False)
     return _finish(ax, arrows, keys, "direction undecided")
@@ -129,7 +133,7 @@ def edge_map(fit: Any, ax: Axes | None = None, *, lag: int | None = None) -> Axe
     """
     matrix, quantity = _edge_matrix(fit, lag)
     n, names = len(matrix), list(matrix.index)
-    side = max(2.6, min(0.42 * n, 3.6 + 0.13 * n)) + 0.07 * min(max(map(len, names)), 36)
+    side = max(2.6, min(0.42 * n, 3.6 + 0.13 * n)) + 0.07 * min(max(map(len, names)), 50)
     ax = new_axes(ax, side + 1.7, side + 0.6)
     top = (matrix.to_numpy().max() or 1) if quantity.startswith("strength") else 1
     image = ax.imshow(matrix.to_numpy(), cmap="Blues", vmin=0, vmax=top)
@@ -138,7 +142,7 @@ def edge_map(fit: Any, ax: Axes | None = None, *, lag: int | None = None) -> Axe
     )
     name_rows(ax, names, max_lines=1)
     is_short = max(map(len, names)) <= 3
-    ax.set_xticks(range(n), [wrapped(name, 36, 1) for name in names], rotation=0 if is_short else 90, **plain())
+    ax.set_xticks(range(n), wrapped_names(names, 50, 1), rotation=0 if is_short else 90, **plain())
     ax.tick_params(length=0, labelsize=min(FONT_SIZE, 480 / n))
     ax.spines[:].set(visible=True, color=GREY, linewidth=0.5)
     for (row, column), value in np.ndenumerate(matrix.to_numpy()):
@@ -183,6 +187,11 @@ def _dbn_arrow(rows: pd.DataFrame) -> Arrow:
         text=f"lag {', '.join(map(str, lags))}",
         is_dashed=bool(np.all(rows.get("direction_undecided", False))),
     )
+
+
+def _swing(inches: float) -> float:
+    """Return the bend that takes a vertical edge of this length out to the right, the longer the further."""
+    return float(2 * 1.4 * np.tanh(abs(inches) ** 0.7 / 2.4) / inches)
 
 
 def _width(share: float) -> float:

@@ -11,7 +11,7 @@ from matplotlib.path import Path
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from .style import FONT_SIZE, INK, new_axes, plain, wrapped
+from .style import FONT_SIZE, INK, new_axes, plain, wrapped_names
 
 MAX_LABELLED_EDGES = 30
 _MAX_LEVEL_NAMES = 16
@@ -56,40 +56,52 @@ def draw_ring(nodes: Sequence[str], arrows: Sequence[Arrow], ax: Axes | None, ed
     with_text = len(arrows) <= MAX_LABELLED_EDGES if edge_labels is None else edge_labels
     nodes = _ring_order(nodes, arrows)
     is_radial = len(nodes) > _MAX_LEVEL_NAMES
-    names = [wrapped(node, 26 if is_radial else 20, 2 if is_radial else 3) for node in nodes]
     loops = {arrow.cause: arrow for arrow in arrows if arrow.cause == arrow.effect}
-    notes = [f"\u21ba {loops[node].text}" if with_text and node in loops else "" for node in nodes]
-    lines = [line for text in (*names, *notes) for line in text.split("\n")]
-    clearance = _LOOP_POINTS * bool(loops) + _NODE_POINTS
-    longest = _CHARACTER_POINTS * max(map(len, lines)) + clearance
-    margins = np.array([longest, longest if is_radial else clearance + 3.5 * FONT_SIZE])
-    wanted_radius = max(95 + 3.5 * min(len(arrows), 30), 6 * len(nodes)) * (1 if len(nodes) > 3 else 0.7)
-    ax = new_axes(ax, *np.maximum((wanted_radius + margins) / 36 + (0.2, 0.7), (5.2, 3)))
-
-    # Everything below is in points, so that shapes keep their size on axes of any size.
-    room = ax.get_position(original=True).size * ax.figure.bbox.size / ax.figure.dpi * 36
-    radius = min(wanted_radius * 1.5, max((room * 1.2 - margins).min(), 0.45 * room.min()))
-    ax.set(xlim=np.array([-1, 1]) * (radius + margins[0]), ylim=np.array([-1, 1]) * (radius + margins[1]), aspect=1)
-    ax.set_axis_off()
+    names = wrapped_names(nodes, *((28, 2) if is_radial else (20, 3)))
+    for index, node in enumerate(nodes):
+        if with_text and node in loops:
+            names[index] += "\n\u21ba " + loops[node].text.replace("\n", ", " if is_radial else "\n")
     angles = np.pi - 2 * np.pi * np.arange(len(nodes)) / len(nodes)
-    outward = dict(zip(nodes, np.column_stack([np.cos(angles), np.sin(angles)]), strict=True))
-    ax.scatter(*radius * np.array(list(outward.values())).T, s=_NODE_POINTS**2, c="white", edgecolors=INK, zorder=3)
-    for node, name, note in zip(nodes, names, notes, strict=True):
-        distance = radius + _NODE_POINTS + (_LOOP_POINTS if node in loops else 0)
-        _name_node(ax, f"{name}\n{note}" if note else name, outward[node], distance, is_radial)
+    directions = np.column_stack([np.cos(angles), np.sin(angles)])
+    outward = dict(zip(nodes, directions, strict=True))
+    clearances = np.array([_NODE_POINTS + _LOOP_POINTS * (node in loops) for node in nodes])
+    reaches = clearances[:, None] * directions + _name_reaches(names, directions, is_radial)
 
+    # All lengths are in points, so that shapes keep their size on axes of any size.
+    def limits(radius: float) -> np.ndarray:
+        tips = np.vstack(
+            [radius * directions + reaches, (radius + _LOOP_POINTS) * directions, 0.4 * radius * np.eye(2)]
+        )
+        return np.array([tips.min(axis=0) - 2 * FONT_SIZE, tips.max(axis=0) + 2 * FONT_SIZE])
+
+    radius = max(120 + 3.5 * min(len(arrows), 30), 7 * len(nodes)) * (1 if len(nodes) > 3 else 0.8)
+    if ax is not None:
+        room = np.array(ax.get_position(original=True).size) * ax.figure.bbox.size / ax.figure.dpi * 72
+        radius = max(
+            [0.22 * room.min(), *(r for r in np.linspace(20, 500, 97) if (np.ptp(limits(r), axis=0) <= room).all())]
+        )
+    ax = new_axes(ax, *np.maximum(np.ptp(limits(radius), axis=0) / 72 + (0.2, 0.7), (5.4, 2)))
+    ax.set(xlim=limits(radius)[:, 0], ylim=limits(radius)[:, 1], aspect=1)
+    ax.set_axis_off()
+    ax.scatter(
+        radius * directions[:, 0], radius * directions[:, 1], s=_NODE_POINTS**2, c="white", edgecolors=INK, zorder=3
+    )
+    for name, direction, clearance in zip(names, directions, clearances, strict=True):
+        _name_node(ax, name, direction, radius + clearance, is_radial)
+
+    pairs = {(arrow.cause, arrow.effect) for arrow in arrows}
     curves = []
     for arrow in sorted(arrows, key=lambda arrow: arrow.width):
         start, end = radius * outward[arrow.cause], radius * outward[arrow.effect]
         if arrow.cause == arrow.effect:
             ax.add_patch(arrow.patch(path=_loop(start, outward[arrow.cause])))
             continue
-        bend = _bend(start, end, radius)
+        bend = _bend(start, end, radius, len(nodes), is_mutual=(arrow.effect, arrow.cause) in pairs)
         gaps = {"shrinkA": _NODE_POINTS / 2 + 1, "shrinkB": _NODE_POINTS / 2 + (5 if arrow.head == "bar" else 2)}
         ax.add_patch(arrow.patch(tuple(start), tuple(end), connectionstyle=f"arc3,rad={bend}", **gaps))
         curves.append((arrow, _curve(start, end, bend)))
     if with_text:
-        _label_edges(ax, curves)
+        _label_edges(ax, curves, size=float(np.clip(radius / 15, 5, FONT_SIZE - 1.5)))
     return ax
 
 
@@ -110,6 +122,13 @@ def _ring_order(nodes: Sequence[str], arrows: Sequence[Arrow]) -> list[str]:
     return [nodes[index] for index in order]
 
 
+def _name_reaches(names: Sequence[str], directions: np.ndarray, is_radial: bool) -> np.ndarray:
+    """Estimate how far each name extends from where it starts, shape (nodes, 2)."""
+    lines = [name.split("\n") for name in names]
+    sizes = np.array([(_CHARACTER_POINTS * max(map(len, own)), 1.25 * FONT_SIZE * len(own)) for own in lines])
+    return sizes[:, :1] * directions if is_radial else sizes * np.sign(directions.round(1))
+
+
 def _name_node(ax: Axes, text: str, direction: np.ndarray, distance: float, is_radial: bool) -> None:
     x, y = direction
     if is_radial:
@@ -123,12 +142,12 @@ def _name_node(ax: Axes, text: str, direction: np.ndarray, distance: float, is_r
     ax.text(distance * x, distance * y, text, color=INK, fontsize=FONT_SIZE, **place, **plain())
 
 
-def _bend(start: np.ndarray, end: np.ndarray, radius: float) -> float:
-    """Curve towards the centre, and a little to the right, which parts the two edges of a mutual pair."""
+def _bend(start: np.ndarray, end: np.ndarray, radius: float, n_nodes: int, *, is_mutual: bool) -> float:
+    """Curve towards the centre, clear of the nodes in between; the edges of a mutual pair each keep to their right."""
     chord = end - start
     length = np.hypot(*chord)
     towards_centre = -np.dot((start + end) / 2, (chord[1], -chord[0])) / length / radius
-    return 0.22 * towards_centre + min(0.2, 0.06 + 9 / length)
+    return min(0.45, 0.03 * n_nodes) * towards_centre**3 + is_mutual * min(0.24, 0.05 + 24 / length)
 
 
 def _curve(start: np.ndarray, end: np.ndarray, bend: float) -> np.ndarray:
@@ -145,9 +164,8 @@ def _loop(node: np.ndarray, outward: np.ndarray) -> Path:
     return Path(node + shape @ np.array([outward, sideways]), [Path.MOVETO, *[Path.CURVE4] * 3])
 
 
-def _label_edges(ax: Axes, curves: Sequence[tuple[Arrow, np.ndarray]]) -> None:
+def _label_edges(ax: Axes, curves: Sequence[tuple[Arrow, np.ndarray]], size: float) -> None:
     """Put each text on its edge where it is furthest from the texts placed so far, and then from other edges."""
-    size = FONT_SIZE - 1.5
     placed = np.full((1, 2), np.inf)
     for arrow, points in sorted(curves, key=lambda curve: np.hypot(*(curve[1][-1] - curve[1][0]))):
         rows = arrow.text.split("\n")
@@ -160,4 +178,5 @@ def _label_edges(ax: Axes, curves: Sequence[tuple[Arrow, np.ndarray]]) -> None:
         merit = 4 * np.minimum(from_texts, 1.1) + np.minimum(from_edges, 0.8) - 0.01 * np.abs(np.arange(21) - 11)
         placed = np.vstack([placed, spots[merit.argmax()]])
         frame = {"boxstyle": "round,pad=0.18", "facecolor": "white", "edgecolor": arrow.colour, "linewidth": 0.5}
-        ax.text(*placed[-1], arrow.text, ha="center", va="center", color=INK, fontsize=size, bbox=frame, zorder=4)
+        x, y = placed[-1]
+        ax.text(x, y, arrow.text, ha="center", va="center", color=INK, fontsize=size, bbox=frame, zorder=4)

@@ -11,7 +11,7 @@ from .style import BLUE, GREY, INK, choose, describe, legend_below, needs, new_a
 _MAX_POINTS = 3000
 
 
-def response(fit: Any, cause: str, effect: str, lag: int, ax: Axes | None = None) -> Axes:
+def response(fit: Any, cause: str, effect: str, lag: int | None = None, ax: Axes | None = None) -> Axes:
     """Draw how an effect responds to the value of a cause, in their own units. An ensemble adds a band.
 
     The marks along the bottom are the cause's percentiles: where they are sparse, the curve rests on few data.
@@ -19,15 +19,20 @@ def response(fit: Any, cause: str, effect: str, lag: int, ax: Axes | None = None
     Parameters
     ----------
     fit : DBNFit or DBNEnsemble
+    lag : int, optional
+        By default the lag at which the edge is strongest.
     """
     single = _single(fit, "response")
+    cause, effect = choose(cause, single.variables, "variable"), choose(effect, single.variables, "variable")
+    if lag is None:
+        lag = int(single.strengths.sel(cause=cause, effect=effect).idxmax())
     table = fit.response(cause, effect, lag)
     ax = new_axes(ax, 5.4, 3.8)
     keys: list[Any] = ax.plot(table["value"], table["response"], color=BLUE, linewidth=1.8, label="response")
     if "lower" in table:
-        band = {"color": BLUE, "alpha": 0.2, "linewidth": 0, "label": "90% of the resamples"}
+        band: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0, "label": "90% of the resamples"}
         keys.append(ax.fill_between(table["value"], table["lower"], table["upper"], **band))
-    marks = np.nanpercentile(single.series.values[:, single.series.variables.index(str(cause))], range(1, 100))
+    marks = np.nanpercentile(single.series.values[:, single.series.variables.index(cause)], range(1, 100))
     ax.margins(x=0, y=0.1)
     ax.set_xlim(ax.get_xlim())
     keys += ax.plot(marks, [0.02] * 99, "|", color=GREY, transform=ax.get_xaxis_transform(), label="percentiles")
@@ -89,7 +94,8 @@ def prediction_check(fit: Any, variable: str, ax: Axes | None = None, *, series:
     explained = f" (R\u00b2 = {1 - np.mean(np.diff(pairs) ** 2) / spread:.2f})" if spread else ""
     ax = new_axes(ax, 4.8, 4.6)
     ax.plot(*pairs[:: len(pairs) // _MAX_POINTS + 1].T, ".", color=BLUE, alpha=0.4, markeredgewidth=0)
-    ax.axline((np.mean(ax.get_xlim()),) * 2, slope=1, color=INK, linewidth=0.8)
+    middle = sum(ax.get_xlim()) / 2
+    ax.axline((middle, middle), slope=1, color=INK, linewidth=0.8)
     return describe(ax, title=f"{variable}{explained}", x="predicted from the past", y="observed")
 
 

@@ -49,6 +49,12 @@ def wrapped(name: object, width: int = 24, max_lines: int = 2) -> str:
     return "\n".join(lines)
 
 
+def wrapped_names(names: Sequence[str], width: int, max_lines: int) -> list[str]:
+    """Wrap each name, and keep whole those that would look alike if they were cut."""
+    texts = [wrapped(name, width, max_lines) for name in names]
+    return [printable(name) if texts.count(text) > 1 else text for name, text in zip(names, texts, strict=True)]
+
+
 def describe(ax: Axes, *, title: str = "", x: str = "", y: str = "") -> Axes:
     """Set the title and the axis labels."""
     ax.set_title(wrapped(title, 64), loc="left", fontsize=FONT_SIZE + 2, **plain())
@@ -59,7 +65,7 @@ def describe(ax: Axes, *, title: str = "", x: str = "", y: str = "") -> Axes:
 
 def name_rows(ax: Axes, names: Sequence[str], max_lines: int = 2) -> None:
     """Put one name on each whole number of the vertical axis, the first on top."""
-    ax.set_yticks(range(len(names)), [wrapped(name, 36, max_lines) for name in names], **plain())
+    ax.set_yticks(range(len(names)), wrapped_names(names, 36 if max_lines > 1 else 50, max_lines), **plain())
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 
@@ -67,7 +73,7 @@ def name_rows(ax: Axes, names: Sequence[str], max_lines: int = 2) -> None:
 def legend_below(ax: Axes, handles: Sequence[Artist], *, points: float = 34, columns: int = 3) -> None:
     """Put a legend `points` under the axes, where it cannot hide anything."""
     if handles:
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": points / FONT_SIZE}
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": points / FONT_SIZE}
         ax.legend(handles=handles, ncols=columns, frameon=False, fontsize=FONT_SIZE, **place)
 
 
@@ -81,11 +87,11 @@ def time_axis(ax: Axes, times: Any) -> np.ndarray:
     return index.to_numpy()
 
 
-def log_axis(ax: Axes) -> None:
+def log_axis(ax: Axes, low: float, high: float) -> None:
     """Make the horizontal axis logarithmic, with plain numbers that suit a narrow range as well as a wide one."""
-    low, high = ax.dataLim.intervalx
-    ax.set_xscale("log")
-    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if 0 < high < 300 * low else (1,), numticks=12))
+    ax.set(xscale="log", xlim=(low, high))
+    wide = ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=12)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(6) if high < 8 * low else wide)
     ax.xaxis.set(major_formatter=lambda value, _: short(float(value)), minor_formatter=ticker.NullFormatter())
 
 

@@ -1,5 +1,6 @@
 """Names and numbers from the cells of a column."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,11 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .table import TEXT, Column
+from .table import Column
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "nat", "<na>", "null", "none", "\\n", "-", "--", "?", ".")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _SPACE = "[ \u00a0\u202f'\u2019]"
+_PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -24,7 +26,10 @@ def read_names(column: Column) -> tuple[np.ndarray, list[str]]:
     """Return each row's index into the sorted distinct names, -1 for an empty cell, and those names."""
     # Objects go by their text, because 1, 1.0 and True are one key to a hash table but three names.
     codes, distinct = pd.factorize(column.text if column.values.dtype == object else column.values)
-    texts = [str(value) for value in distinct]
+    texts = [str(value) for value in distinct.to_numpy(object)]
+    # An accent can be stored in two ways that look alike. One spelling stands for both.
+    spellings = {unicodedata.normalize("NFC", text): text for text in sorted(t for t in texts if not t.isascii())}
+    texts = [text if text.isascii() else spellings[unicodedata.normalize("NFC", text)] for text in texts]
     names = sorted({text for text in texts if text.strip()})
     numbers = {name: number for number, name in enumerate(names)}
     return np.array([numbers.get(text, -1) for text in texts] + [-1], dtype=np.int32)[codes], names
@@ -57,9 +62,13 @@ def matches(text: pd.Series, pattern: str) -> np.ndarray:
 
 
 def _cleaned(column: Column) -> pd.Series:
-    text = column.text.str.strip().str.lower().str.replace("\u2212", "-")
-    if (is_truth_value := text.isin(_TRUTH_VALUES)).any():
-        text = text.mask(is_truth_value, text.map(_TRUTH_VALUES)).astype(TEXT)
+    """Return the text with missing values masked. Plain numbers, which most columns are, skip the slow steps."""
+    text = column.text
+    if matches(text, _PLAIN_NUMBER).all():
+        return text
+    text = text.str.strip().str.lower().str.replace("\u2212", "-")
+    for word, digit in _TRUTH_VALUES.items():
+        text = text.mask(text == word, digit)
     return text.mask(text.isin(MISSING))
 
 
@@ -88,9 +97,14 @@ def _decimal_mark(columns: Sequence[tuple[Column, pd.Series]]) -> str:
 def _from_text(text: pd.Series, mark: str) -> tuple[np.ndarray, np.ndarray]:
     if matches(text, r"-?\d{1,18}|-?[1-8]\d{18}").all():
         return np.array(pa.array(text).cast(pa.int64())), np.zeros(len(text), dtype=bool)
-    is_valid = matches(text, _number_pattern(mark))
-    plain = text.where(is_valid).str.replace(rf"[{_OTHER_MARK[mark]}]|{_SPACE}|^\+", "", regex=True)
-    values = np.array(pa.array(plain.str.replace(",", ".")).cast(pa.float64()), dtype=float)
+    is_valid = matches(text, _PLAIN_NUMBER if mark == "." else r"-?\d+")
+    if not (is_valid | text.isna().to_numpy()).all():
+        is_valid = matches(text, _number_pattern(mark))
+        plain = text.where(is_valid).str.replace(rf"[{_OTHER_MARK[mark]}]|{_SPACE}|^\+", "", regex=True)
+        plain = plain.str.replace(",", ".")
+    else:
+        plain = text
+    values = np.array(pa.array(plain).cast(pa.float64()), dtype=float)
     return values, ~is_valid & text.notna().to_numpy()
 
 

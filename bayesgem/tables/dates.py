@@ -22,6 +22,7 @@ _COMPLETE_DATE = (
     rf"|\d{{1,2}}[ -]{_MONTH_NAME}[a-z]*[ -]\d\d(?: .*)?"
 )
 _MAX_SPELLINGS = 8
+_CELLS_PER_PIECE = 200_000
 
 
 def parse_dates(column: Column, dayfirst: bool | None, time_format: str | None) -> tuple[pd.Series, pd.Series | None]:
@@ -29,7 +30,7 @@ def parse_dates(column: Column, dayfirst: bool | None, time_format: str | None) 
 
     The second result is None if no cell has an offset, and NaT for those that have none.
     """
-    text = column.text.str.strip()
+    text = column.text.str.strip() if column.table.is_typed else column.text
     if time_format is not None:
         return _with_format(text, time_format)
     if not matches(text, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|").all():
@@ -92,9 +93,12 @@ def _infer_dayfirst(column: Column, text: pd.Series) -> bool:
 
 def _parse(text: pd.Series) -> pd.Series:
     """Parse by format, which is fast: ISO 8601, then the spellings that pandas recognises, then cell by cell."""
-    parsed = _to_datetime(text.where(matches(text, r"\d{4}[^:].*"), ""), "ISO8601")
+    starts_with_year = matches(text, r"\d{4}[^:].*")
+    parsed = _to_datetime(text if starts_with_year.all() else text.where(starts_with_year, ""), "ISO8601")
     rest = text[parsed.isna()]
     rest = rest[matches(rest, _COMPLETE_DATE)]
+    if rest.empty:
+        return parsed
     pieces = [parsed.dropna()]
     for _ in range(_MAX_SPELLINGS):
         if rest.empty or (time_format := _guess_format(rest)) is None:
@@ -121,4 +125,7 @@ def _is_12h_safe(time_format: str) -> bool:
 
 
 def _to_datetime(text: pd.Series, time_format: str) -> pd.Series:
-    return pd.to_datetime(text, format=time_format, utc=True, errors="coerce").dt.tz_localize(None)
+    """Parse in pieces, because pandas first makes a Python object of every cell."""
+    pieces = (text.iloc[first : first + _CELLS_PER_PIECE] for first in range(0, max(len(text), 1), _CELLS_PER_PIECE))
+    parsed = (pd.to_datetime(piece, format=time_format, utc=True, errors="coerce") for piece in pieces)
+    return pd.concat([piece.dt.tz_localize(None) for piece in parsed])

@@ -21,8 +21,8 @@ from .table import MAX_BYTES, Column, FileOptions, Table, check_size
 # A wider choice would guess among code pages that a few accented letters cannot tell apart.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = [",", ";", "\t", "|"]
-_SNIFFED_CHARACTERS = 20_000
-_CELLS_PER_CHUNK = 1_000_000
+_SNIFFED_CHARACTERS = 10_000
+_CELLS_PER_CHUNK = 500_000
 _BLOCK_BYTES = 2**24
 
 

@@ -67,7 +67,7 @@ def grid_table(
             piece = pd.DataFrame({number: chunk[number].astype(TEXT).str.strip() for number in numbers})
             # Files that were joined end to end repeat the header.
             keep = ~_equal_rows(chunk, piece[numbers[0]], header)
-            pieces.append(piece[keep])
+            pieces.append(piece if keep.all() else piece[keep])
             empties.append(_equal_rows(chunk, piece[numbers[0]], [""] * len(header))[keep])
         return pd.concat(pieces), np.concatenate(empties)
 

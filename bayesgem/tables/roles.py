@@ -10,6 +10,8 @@ from .table import Column, Table
 from .times import holds_clock_times, holds_dates
 
 TimeColumns = str | Sequence[str] | None
+BAD_TIME = "an empty or impossible time"
+_FORMAT_HINT = "; time_format= reads unusual spellings of dates"
 
 
 def given_names(*given: object) -> list[str]:
@@ -45,7 +47,7 @@ def valid_rows(faults: Sequence[tuple[Column, np.ndarray, str]], drop_invalid: b
     is_valid = ~np.any([mask for _, mask, _ in faults], axis=0)
     for column, mask, problem in faults:
         if len(mask) and mask.all():
-            column.refuse(mask, problem, "Check that it is the right column; time_format= reads unusual dates.")
+            column.refuse(mask, problem, f"Check that it is the right column{_FORMAT_HINT * (problem == BAD_TIME)}.")
         if not drop_invalid:
             column.refuse(mask, problem, "Correct them, or leave them out with drop_invalid=True.")
         if mask.any():

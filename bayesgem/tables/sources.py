@@ -42,7 +42,7 @@ def open_table(source: Source, expected: Collection[str], options: FileOptions) 
     if isinstance(source, pd.DataFrame):
         return _frame_table("The data frame", source, options)
     if _is_polars(source):
-        return _frame_table("The data frame", _from_arrow(source.lazy().collect().to_arrow()), options)
+        return _frame_table("The data frame", _from_polars(source), options)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"Cannot read a value of type {type(source).__name__}. "
@@ -77,6 +77,10 @@ def _file_errors(path: Path) -> Iterator[None]:
 def _is_polars(value: object) -> bool:
     polars = sys.modules.get("polars")
     return polars is not None and isinstance(value, polars.DataFrame | polars.LazyFrame)
+
+
+def _from_polars(frame: Any) -> pd.DataFrame:
+    return _from_arrow(frame.lazy().collect().to_arrow())
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -136,16 +140,14 @@ def _workbook_table(path: Path, expected: Collection[str], options: FileOptions)
                     f"{path} has no sheet {quoted(options.sheet)}. Its sheets: {listed(book.sheet_names)}."
                 )
             names = [str(options.sheet)]
-        grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+        grids = {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items()}
     tables = {
         name: _sheet_table(f"{path} (sheet {name})", rows, expected, options) for name, rows in grids.items() if rows
     }
     if not tables:
         raise InputError(f"{path} is empty. It needs a header and at least one row below it.")
-    fitness = {
-        name: (count_matches(table.columns, expected), len(table.columns) > 1 and len(table.head) > 1)
-        for name, table in tables.items()
-    }
+    fitness = {name: _fitness(table, expected) for name, table in tables.items()}
     best = [name for name in tables if fitness[name] == max(fitness.values())]
     if len(best) > 1:
         raise InputError(
@@ -154,6 +156,12 @@ def _workbook_table(path: Path, expected: Collection[str], options: FileOptions)
     if len(tables) > 1:
         tables[best[0]].notes.append(f"Of the sheets in {path}, {quoted(best[0])} was read; sheet= names another.")
     return tables[best[0]]
+
+
+def _fitness(table: Table, expected: Collection[str]) -> tuple[int, bool]:
+    """Rank a sheet by the expected names in its header, and then by whether it is more than a few remarks."""
+    n_matches = count_matches(table.columns, expected)
+    return n_matches, len(table.columns) > 1 and len(table.head) > (n_matches == 0)
 
 
 def _sheet_table(name: str, rows: list[list[Any]], expected: Collection[str], options: FileOptions) -> Table:

@@ -125,7 +125,7 @@ def _sample(column: Column) -> pd.Series:
 def _mostly(column: Column, pattern: str | None) -> bool:
     """Tell whether most of the filled cells match the pattern, or are numbers. The rest then count as invalid."""
     text = _sample(column)
-    return 2 * np.count_nonzero(is_number(text) if pattern is None else matches(text, pattern)) > len(text)
+    return 2 * int((is_number(text) if pattern is None else matches(text, pattern)).sum()) > len(text)
 
 
 def _from_numbers(column: Column, options: TimeOptions) -> Times:

@@ -13,7 +13,7 @@ def ancestors(graph: np.ndarray) -> np.ndarray:
 
 
 def is_acyclic(graph: np.ndarray) -> np.ndarray:
-    return ~np.diagonal(ancestors(graph), axis1=-2, axis2=-1).any(axis=-1)
+    return np.trace(ancestors(graph), axis1=-2, axis2=-1) == 0
 
 
 def greedy_order(strengths: np.ndarray, required: np.ndarray) -> np.ndarray:

@@ -154,7 +154,8 @@ def _possible_edges(
                 f"{quoted(names[original])} and {quoted(names[copy])} are multiples of each other, so their effects "
                 f"cannot be told apart. {quoted(names[original])} stands for both; leave one out with variables=."
             )
-    return possible & ~np.eye(*possible.shape, dtype=bool), tuple(cautions)
+    np.fill_diagonal(possible, False)
+    return possible, tuple(cautions)
 
 
 def _correlations(values: np.ndarray) -> np.ndarray:

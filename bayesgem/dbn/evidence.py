@@ -20,14 +20,14 @@ class InputTraits(NamedTuple):
 
     Attributes
     ----------
-    completeness
-        The share that was observed. Imputed values carry no evidence of their own.
+    trust
+        The factor on the input's chi-square: below one if values were imputed, or if it wanders like the target.
     novelty
         The share of the variance that is new at each step. Effects are sized by it: a random walk's level has a
         large variance, and by chance alone a small effect on every other walk.
     """
 
-    completeness: np.ndarray
+    trust: np.ndarray
     novelty: np.ndarray
 
 
@@ -73,7 +73,7 @@ def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, traits
         for start in range(0, len(places), chunk):
             part = places[start : start + chunk]
             curvature, pull, weights, directions = quadratic(windows, fitted, covariance, inputs[part])
-            discount = traits.completeness[inputs[part]] / _inflation(directions, fitted.residuals, parents)
+            discount = traits.trust[inputs[part]] / _inflation(directions, fitted.residuals, parents)
             own = (unit / traits.novelty[inputs[part]])[:, None]
             tests.by_scale[part], tests.occam[part] = _bayes_factors(
                 curvature * own[..., None], pull * own**0.5, discount, n_rows, parents

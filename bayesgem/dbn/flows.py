@@ -23,7 +23,8 @@ def indirect_edges(sample: Sample, families: list[Family], costs: np.ndarray) ->
     n_variables, n_inputs = costs.shape
     links = np.zeros((n_variables, n_variables))
     flowing = np.zeros(n_variables, dtype=bool)
-    neighbours = graph_of(families).reshape(n_variables, -1, n_variables).any(axis=1)
+    neighbours = graph_of(families).reshape(n_variables, -1, n_variables).max(axis=1)
+    neighbours |= neighbours.T
     # One clear case is enough to look at its neighbours, for which a curved dependence on their own past will do.
     waiting = [(effect, _UNEXPLAINED) for effect in range(n_variables) if _may_flow(sample, effect, families[effect])]
     seen = set(waiting)
@@ -32,7 +33,7 @@ def indirect_edges(sample: Sample, families: list[Family], costs: np.ndarray) ->
         if flowing[effect] or (found := _links(sample, effect, families[effect], costs[effect], unexplained)) is None:
             continue
         links[effect], flowing[effect] = found, True
-        new = {(other, _UNEXPLAINED_NEARBY) for other in np.flatnonzero(neighbours[effect] | neighbours[:, effect])}
+        new = {(other, _UNEXPLAINED_NEARBY) for other in np.flatnonzero(neighbours[effect]).tolist()}
         waiting += sorted(new - seen)
         seen |= new
     links[:, ~flowing] = 0

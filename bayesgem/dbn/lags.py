@@ -41,7 +41,8 @@ def choose_max_lag(series: Series, seed: int) -> int:
     costs = np.where(design.possible, initial_cost(n_variables) + np.log(longest), np.inf)
     costs[:, :n_variables] = np.inf
     covariance = np.cov(sample.windows, bias=True)
-    evidence = np.array([_evidence(sample, effect, own, covariance) for effect, own in enumerate(costs)])
+    clear = stepwise.jointly_significant(covariance, sample.windows.shape[1])[:n_variables] & (costs < np.inf)
+    evidence = np.array([_evidence(sample, j, costs[j], covariance, clear[j]) for j in range(n_variables)])
 
     # Either a single edge or about one per variable; each is a mixture over which edges those are.
     shares = np.array([1 / (n_variables**2 + 1), 1 / (n_variables + 1)])[:, None, None]
@@ -50,6 +51,7 @@ def choose_max_lag(series: Series, seed: int) -> int:
     return int(np.max(np.flatnonzero(by_lag > _DECISIVE), initial=1))
 
 
-def _evidence(sample: Sample, effect: int, costs: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    line = stepwise.improve(stepwise.empty_for(covariance, effect), int(sample.observed[effect].sum()), costs + 2)
+def _evidence(sample: Sample, effect: int, costs: np.ndarray, covariance: np.ndarray, clear: np.ndarray) -> np.ndarray:
+    start = stepwise.for_target(covariance, effect, clear)
+    line = stepwise.improve(start, int(sample.observed[effect].sum()), costs + 2)
     return choose_parents(sample, effect, costs, np.flatnonzero(line.chosen)).tests.evidence

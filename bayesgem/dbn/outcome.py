@@ -10,7 +10,7 @@ from bayesgem.dbn.network import Network
 from bayesgem.dbn.parents import Sample
 
 MAX_SELECTION_ROWS = 50_000
-_LEAST_NOVELTY = 1e-3
+_LEAST_NOVELTY = 1e-4
 
 
 class Outcome(NamedTuple):

@@ -1,6 +1,7 @@
 """Predictions, forecasts and responses as tables in the user's names and units."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from bayesgem.dbn.network import Network
 from bayesgem.dbn.scaling import centres_from_the_past
 from bayesgem.dbn.series import Series, read_series
 from bayesgem.dbn.settings import whole_number
+from bayesgem.display import short
 from bayesgem.errors import InputError
 from bayesgem.messages import counted, listed, quoted, suggestion
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 MAX_FORECAST_VALUES = 100_000  # steps times variables
 _GRID_POINTS = 41
+_FEW_ROWS = 10
+_OFF_GRID = 0.1  # of a step
 
 
 def predict(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> pd.DataFrame:
@@ -120,4 +124,26 @@ def _read_like(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> Series:
     """Read new data as the fit's were read. Columns are matched by name, and those of a bare array by position."""
     if source is None:
         return fit.series
-    return read_series(source, **(fit._reading | reading | {"variables": fit.variables}))
+    keywords: dict[str, Any] = fit._reading | reading | {"variables": fit.variables}
+    return _on_step(read_series(source, **keywords), fit.series.step)
+
+
+def _on_step(series: Series, step: Any) -> Series:
+    """Place a series on the fit's grid. A few rows do not show their own step, such as whether weekends count."""
+    if series.times is None or step is None or series.step == step:
+        return series
+    when = series.index.get_level_values(-1)
+    places = np.full(len(when), np.nan)
+    if isinstance(when, pd.DatetimeIndex) and isinstance(step, pd.DateOffset):
+        found = pd.date_range(when.min(), when.max(), freq=step).get_indexer(when)
+        places[found >= 0] = found[found >= 0]
+    elif isinstance(when, pd.DatetimeIndex) == isinstance(step, pd.Timedelta | pd.DateOffset):
+        places = np.asarray((when - when.min()) / step)
+    places -= places[np.searchsorted(series.recording_index, series.recording_index)]
+    skips_every_step = len(when) > _FEW_ROWS and not np.any(np.diff(places.round()) == 1)
+    if skips_every_step or not np.all(np.abs(places - places.round()) < _OFF_GRID):
+        raise InputError(
+            f"These data have a step of {short(series.step)}, and the fit one of {short(step)}. "
+            "Resample them to the fit's step."
+        )
+    return replace(series, step=step, position=places.round().astype(np.int64))

@@ -8,6 +8,7 @@ from bayesgem.dbn import child
 from bayesgem.dbn.child import Fitted, Shape
 from bayesgem.dbn.evidence import InputTraits, Tests, interacting_pair, weigh_inputs
 
+_WANDERING = 100.0  # rows times novelty is about 10 for a random walk, and grows with the rows for any other series
 _NEAR_MISS = 4.0
 _CLEAR_CASE = 15.0
 _FEW_UNITS = 3
@@ -36,6 +37,12 @@ class Sample(NamedTuple):
     traits: InputTraits
     width: int
     seed: int
+
+    def traits_for(self, effect: int) -> InputTraits:
+        """Between two series that wander like random walks, a chi-square is about twice its usual size by chance."""
+        wandering = np.exp(-len(self.rows) * self.traits.novelty / _WANDERING)
+        others = np.arange(len(wandering)) % len(self.observed) != effect
+        return self.traits._replace(trust=self.traits.trust / (1 + others * wandering * wandering[effect]))
 
     def rows_of(self, effect: int) -> np.ndarray:
         return self.windows if self.observed[effect].all() else self.windows[:, self.observed[effect]]
@@ -72,7 +79,7 @@ def choose_parents(sample: Sample, effect: int, costs: np.ndarray, start: np.nda
         Parents to begin with, or an earlier family, whose network is then kept unless much changes.
     """
     windows = sample.rows_of(effect)
-    search = _Search(windows, windows[effect], sample.traits, costs)
+    search = _Search(windows, windows[effect], sample.traits_for(effect), costs)
     if isinstance(start, Family):
         shaped = start.shape.parents
         fitted = search.refit(start.shape, search.admissible(shaped), start.tests.weights)
@@ -103,7 +110,7 @@ def assess_parents(sample: Sample, effect: int, parents: np.ndarray) -> Family:
     """The family with exactly these parents."""
     windows = sample.rows_of(effect)
     fitted = child.best_shape(windows, windows[effect], parents, sample.width, sample.seed)
-    search = _Search(windows, windows[effect], sample.traits, np.zeros(len(windows)))
+    search = _Search(windows, windows[effect], sample.traits_for(effect), np.zeros(len(windows)))
     return search.family(fitted, search.weigh(fitted, np.arange(len(windows))))
 
 

@@ -42,7 +42,8 @@ def select_graph(
     n_variables, n_inputs = proposed.shape
     costs = beliefs.applied_to(np.full(proposed.shape, initial_cost(n_variables)))
     covariance = np.cov(sample.windows, bias=True).reshape(n_inputs, n_inputs)
-    candidates = [_linear_candidates(sample, effect, costs[effect], covariance) for effect in range(n_variables)]
+    clear = stepwise.jointly_significant(covariance, sample.windows.shape[1])[:n_variables] & (costs < np.inf)
+    candidates = [_linear_candidates(sample, j, costs[j], covariance, clear[j]) for j in range(n_variables)]
     order, regressions = search_order(candidates, order)
     on_stage()
 
@@ -73,14 +74,17 @@ def select_graph(
     return Selection(families, costs)
 
 
-def _linear_candidates(sample: Sample, effect: int, costs: np.ndarray, covariance: np.ndarray) -> Candidates:
+def _linear_candidates(
+    sample: Sample, effect: int, costs: np.ndarray, covariance: np.ndarray, clear: np.ndarray
+) -> Candidates:
     """The inputs that matter to a linear regression at the start, the end or anywhere else in the order."""
     n_variables, n_rows = len(sample.observed), int(sample.observed[effect].sum())
     present = np.arange(len(costs)) < n_variables
     lenient = np.where(np.isfinite(costs), _SCREENING_COST + np.log1p(len(costs) / n_rows), costs)
-    none = stepwise.empty_for(covariance, effect)
-    first = stepwise.improve(none, n_rows, np.where(present, np.inf, lenient))
-    last = stepwise.improve(first, n_rows, lenient)
+    first = stepwise.improve(
+        stepwise.for_target(covariance, effect, clear & ~present), n_rows, np.where(present, np.inf, lenient)
+    )
+    last = stepwise.improve(stepwise.for_target(covariance, effect, clear | first.chosen), n_rows, lenient)
     related = present & (first.gains(n_rows) > lenient + _SCREENING_COST)
     inputs = np.flatnonzero(first.chosen | last.chosen | related)
     # With its weight integrated out, a linear edge of a middling size pays this much for it.

@@ -14,9 +14,10 @@ from ..messages import counted, listed
 from ..tables import FileOptions, Source, Table, TimeOptions, is_source, open_table
 from ..tables.instants import check_same_kind
 from ..tables.roles import TimeColumns, given_names
-from .series_columns import MAX_VARIABLES, RECORDING_NAMES, TIME_NAMES, Rows, read_rows
+from ..tables.table import check_size
+from .series_columns import RECORDING_NAMES, TIME_NAMES, Rows, read_rows
 from .series_data import Series
-from .series_grid import place_on_grid
+from .series_grid import place_on_grid, positions
 
 # Wider than this, and with far fewer rows than columns, a table is almost surely the wrong way round.
 _MAX_WIDTH_OF_SHORT_TABLE = 30
@@ -65,6 +66,7 @@ def read_series(
         For text or infinity among the values, repeated times, no regular step, or more than 500 variables.
     """
     names = None if variables is None else [str(v) for v in ([variables] if isinstance(variables, str) else variables)]
+    layout = FileOptions.from_keywords(file_options, read_series)
     if isinstance(source, Series):
         return source if names is None else _with_variables(source, names)
     options = TimeOptions(unit=unit, dayfirst=dayfirst, time_format=time_format, timezone=timezone)
@@ -72,7 +74,7 @@ def read_series(
     sources = _by_recording(source)
     parts = {}
     for name, item in sources.items():
-        table = _open(item, expected, names, FileOptions(**file_options))
+        table = _open(item, expected, names, layout)
         if len(sources) > 1 and not isinstance(item, str | os.PathLike):
             table = replace(table, name=f"Recording {name}")
         parts[name] = read_rows(table, time, recording, names, options, drop_invalid)
@@ -121,11 +123,7 @@ def _open(source: Any, expected: list[str], names: list[str] | None, options: Fi
         return open_table(pd.DataFrame(array), expected, options)
     if array.ndim != 2:
         raise InputError(f"An array of series must be 2-D, with a row per time; this one has the shape {array.shape}.")
-    if array.shape[1] > 100 * MAX_VARIABLES:
-        raise InputError(
-            f"The array has the shape {array.shape}: far more columns than the limit of {MAX_VARIABLES} variables. "
-            "Rows must be times and columns variables: transpose it."
-        )
+    check_size("The array", n_columns=array.shape[1])
     columns = [f"x{i}" for i in range(array.shape[1])]
     if names is not None and len(names) == len(columns) and not set(names) <= set(columns):
         columns = names
@@ -151,7 +149,8 @@ def _joined(parts: dict[str, Rows]) -> Series:
     stamped = [part.times for part in parts.values() if part.times is not None]
     if not stamped:
         order = np.argsort(index, kind="stable")
-        position = np.arange(len(index)) - np.searchsorted(index[order], index[order])
+        advances = np.concatenate([part.advances for part in parts.values()])[order]
+        position = positions(advances, index[order])
         return Series(tuple(first.variables), values[order], tuple(recordings), index[order], position, notes=notes)
     times, clock = np.concatenate([t.values for t in stamped]), np.concatenate([t.clock for t in stamped])
     order = np.lexsort((times, index))

@@ -34,6 +34,7 @@ class Rows:
     recordings: list[str] | None
     recording_index: np.ndarray
     times: Times | None
+    advances: np.ndarray  # Without times, the steps from the row before.
 
 
 def read_rows(
@@ -45,6 +46,8 @@ def read_rows(
     drop_invalid: bool,
 ) -> Rows:
     """Read the columns that the user named, and work out the roles of the others."""
+    if variables is None and len(table.columns) > 2 * MAX_VARIABLES:
+        _check_variables(table, list(dict.fromkeys(table.columns)))
     chosen = None if variables is None else [table.require("variables", name) for name in variables]
     free = [number for number in range(len(table.columns)) if number not in (chosen or ())]
     recording_number = table.require("recording", recording) if recording else table.find(*RECORDING_NAMES)
@@ -79,7 +82,8 @@ def read_rows(
     keep = valid_rows(faults, drop_invalid) if faults else _time_steps(cells, values)
     if times is not None:
         times = Times(times.values[keep], times.is_invalid[keep], times.timezone, times.clock[keep])
-    return Rows(table, names, values[keep], recordings, index[keep], times)
+    advances = _index_steps(cells[0]) if table.is_typed and not faults else np.ones(len(values), dtype=np.int64)
+    return Rows(table, names, values[keep], recordings, index[keep], times, advances[keep])
 
 
 def _find_time(table: Table, free: Sequence[int], time: TimeColumns, owners: Sequence[int]) -> list[int]:
@@ -153,8 +157,10 @@ def _refuse_missed_recording(table: Table, numbers: Sequence[int]) -> None:
     """Refuse to join recordings end to end, which would make a variable of their id and edges of their offsets."""
     for number in filter(table.is_named_like_id, numbers):
         index, names = read_names(table.read([number])[0])
-        n_blocks = np.count_nonzero(np.diff(index[index >= 0])) + 1
-        if 1 < len(names) <= len(index) / 2 and n_blocks == len(names):
+        in_blocks = np.count_nonzero(np.diff(index[index >= 0])) + 1 == len(names)
+        if 1 < len(names) <= len(index) / 2 and (
+            in_blocks or np.array_equal(index[len(names) :], index[: -len(names)])
+        ):
             name = quoted(table.columns[number])
             raise InputError(
                 f"{table.name} has no recording column, but {name} seems to tell {len(names):,} recordings apart. "
@@ -163,15 +169,30 @@ def _refuse_missed_recording(table: Table, numbers: Sequence[int]) -> None:
 
 
 def _read_values(columns: Sequence[Column]) -> np.ndarray:
+    if len((first := columns[0]).table.columns) == 1 and not first.table.is_typed:
+        first.refuse(first.text.str.contains(" "), "spaces inside", "If they separate the columns, give delimiter=' '.")
     numbers = read_numbers(columns)
     for column, (values, is_text) in zip(columns, numbers, strict=True):
         if is_text.any() and np.isnan(values).all():
             advice = "Choose the numeric columns with variables=, or name this one as time= or recording=."
+        elif is_text[0] and not column.table.is_typed:
+            advice = "If this is the header, give its row with header=. Remove a row of units."
         else:
             advice = "Correct them, or empty the cells to mark them as missing."
         column.refuse(is_text, "text in place of a number", advice)
         column.refuse(np.isinf(values), "an infinite value", "Correct them, or mark them as missing (NaN or empty).")
     return np.column_stack([values for values, _ in numbers]).astype(float, copy=False)
+
+
+def _index_steps(column: Column) -> np.ndarray:
+    """Find the gaps that dropna(), a filter or concat() leaves in a frame whose index otherwise counts its rows."""
+    steps = np.diff(np.asarray(column.table.locate(column.values.index), dtype=np.int64))
+    if (steps == 1).all() or np.mean(steps == 1) < 0.5:
+        return np.ones(len(steps) + 1, dtype=np.int64)
+    column.table.notes.append(
+        "Where the frame's index jumps, the series has a gap; reset_index(drop=True) closes them."
+    )
+    return np.r_[1, np.where(steps > 0, steps, 2)]
 
 
 def _time_steps(columns: Sequence[Column], values: np.ndarray) -> np.ndarray:

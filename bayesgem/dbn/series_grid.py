@@ -11,9 +11,10 @@ from ..tables.instants import shown
 from .series_data import Step
 
 # Loggers and rounded times miss the grid a little.
-_TOLERANCE = 0.1
+_TOLERANCE = 0.25
 # After a pause of this many steps a logger may resume off the earlier grid.
 _RESTART_STEPS = 5
+_MAX_SHARE_OF_RESTARTS = 0.05
 _DAY = np.timedelta64(1, "D")
 
 
@@ -50,13 +51,13 @@ def place_on_grid(
     ticks, to_step = _ticks(times, clock, is_inside)
     lengths = np.diff(ticks)[is_inside].astype(float)
     usual = np.quantile(lengths, 0.5, method="lower")
-    near = lengths[np.abs(lengths / usual - 1) <= 2 * _TOLERANCE]
-    # The mean of steps that are all equal could still differ from them in the last digit.
-    step = usual if np.mean(near == usual) > 0.9 else float(f"{near.mean():.12g}")
+    near = lengths[np.abs(lengths / usual - 1) <= 1.5 * _TOLERANCE]
+    # Differences of decimal times carry rounding noise, which should not show in the step.
+    step = usual if (near == usual).all() else float(f"{near.mean():.9g}")
     jumps = np.rint(lengths / step)
     is_off = (jumps < 1) | (np.abs(lengths / step - jumps) > _TOLERANCE)
     is_restart = is_off & (jumps >= _RESTART_STEPS)
-    is_off &= ~is_restart if is_restart.mean() <= _TOLERANCE / 2 else True
+    is_off &= ~is_restart if is_restart.mean() <= _MAX_SHARE_OF_RESTARTS else True
     advice = "Resample it to one step, or give time=False to take the rows as equally spaced in their order."
     usual_step = f"the usual step of {to_step(step)}"
     refuse(is_off, f"no regular step: {counted(int(is_off.sum()), 'interval')} off {usual_step}", advice)
@@ -66,7 +67,13 @@ def place_on_grid(
 
     advances = np.zeros(len(times), dtype=np.int64)
     advances[1:][is_inside] = jumps
-    return pd.Series(advances).groupby(recording_index).cumsum().to_numpy(), to_step(step)
+    return positions(advances, recording_index), to_step(step)
+
+
+def positions(advances: np.ndarray, recording_index: np.ndarray) -> np.ndarray:
+    """Add up the steps from row to row, starting each recording at 0."""
+    total = np.cumsum(advances)
+    return total - total[np.searchsorted(recording_index, recording_index)]
 
 
 def _ticks(times: np.ndarray, clock: np.ndarray, is_inside: np.ndarray) -> tuple[np.ndarray, Callable[[float], Step]]:

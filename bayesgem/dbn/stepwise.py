@@ -7,6 +7,7 @@ import numpy as np
 from bayesgem.dbn.child import SMALLEST_VARIANCE
 
 _COLLINEAR = 1e-9
+_CLEARLY = 12.0  # as a chi-square
 
 
 class Regression(NamedTuple):
@@ -42,15 +43,27 @@ class Regression(NamedTuple):
 
 def on_features(covariance: np.ndarray, chosen: np.ndarray) -> Regression:
     regression = Regression(covariance, np.zeros_like(chosen))
-    for feature in np.flatnonzero(chosen):
+    for feature in np.flatnonzero(chosen).tolist():
         regression = regression.toggled(feature)
     return regression
 
 
-def empty_for(covariance: np.ndarray, target: int) -> Regression:
-    """The regression of one of the features on none of them."""
+def for_target(covariance: np.ndarray, target: int, chosen: np.ndarray) -> Regression:
+    """The regression of one of the features on some of the others."""
     columns = np.append(np.arange(len(covariance)), target)
-    return Regression(covariance[np.ix_(columns, columns)], np.zeros(len(covariance), dtype=bool))
+    return on_features(covariance[np.ix_(columns, columns)], chosen)
+
+
+def jointly_significant(covariance: np.ndarray, n_rows: int) -> np.ndarray:
+    """Which features, shape (targets, features), clearly matter when each is regressed on all the others.
+
+    Adding one feature at a time cannot find those that matter only together, as two lags of a random walk do when
+    its change is the cause. This is a start that has them.
+    """
+    precision = np.linalg.inv(covariance + SMALLEST_VARIANCE * np.eye(len(covariance)))
+    partial = precision**2 / np.outer(precision.diagonal(), precision.diagonal())
+    np.fill_diagonal(partial, 0)
+    return partial * (n_rows - len(covariance)) > _CLEARLY
 
 
 def improve(regression: Regression, n_rows: int, costs: np.ndarray) -> Regression:

@@ -20,6 +20,7 @@ _PRIOR_OF_NONE = 0.9
 # Drift is followed in stretches that hold about this many events, and no more than so many in the longest stream.
 _EVENTS_PER_STRETCH = 40
 _MAX_STRETCHES = 16
+_STREAMS_PER_GROUP = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,21 @@ class Baseline:
             self._orders["drift"] = np.argsort(np.argsort(order)[self.timeline.span_stream], kind="stable")
         self.kinds = list(self._orders)
 
+    @property
+    def stretch(self) -> float | None:
+        """The length of the longest stretch, if there are any."""
+        timeline = self.timeline
+        return float((timeline.span_end - timeline.span_start).max()) * timeline.tick if "drift" in self.kinds else None
+
+    def groups(self, kind: str) -> np.ndarray:
+        """Group the streams by their length, which depends on their activity when their own events delimit them."""
+        timeline = self.timeline
+        if kind != "stream":
+            return np.zeros(len(self._orders[kind]), dtype=int)
+        ticks = total_by(timeline.span_stream, timeline.span_end - timeline.span_start, timeline.n_streams)
+        length, n_groups = _coarse(ticks, timeline), np.clip(timeline.n_streams // _STREAMS_PER_GROUP, 1, 20)
+        return np.searchsorted(np.sort(length), length) * n_groups // len(length)
+
     def exposure(self, multipliers: Multipliers) -> Exposure:
         return Exposure(self.timeline, multipliers, self.clock)
 
@@ -166,13 +182,14 @@ def concentration_from(report: np.ndarray) -> float | None:
     return float(CONCENTRATIONS[np.searchsorted(report[:-1].cumsum(), report[:-1].sum() / 2)])
 
 
-def shared_activity(count: np.ndarray, expected: np.ndarray) -> np.ndarray | None:
-    """The posterior mean of multipliers that several labels share, or None if they do not differ."""
-    evidence = Factor(count, True, np.arange(len(count))).log_evidence(expected)
+def shared_activity(count: np.ndarray, expected: np.ndarray, group: np.ndarray) -> np.ndarray | None:
+    """The posterior mean of multipliers that several labels share, around a mean per group; None if all are alike."""
+    mean = ((np.bincount(group, count) + 10) / (np.bincount(group, expected) + 10))[group]
+    evidence = Factor(count, True, np.arange(len(count))).log_evidence(expected * mean)
     best = int(evidence.argmax())
     if evidence[best] < evidence[-1] + 1:
-        return None
-    return (CONCENTRATIONS[best] + count) / (CONCENTRATIONS[best] + expected)
+        return mean if group.any() else None
+    return (CONCENTRATIONS[best] + count) / (CONCENTRATIONS[best] / mean + expected)
 
 
 def _order_by_content(timeline: Timeline) -> np.ndarray:
@@ -184,9 +201,13 @@ def _order_by_content(timeline: Timeline) -> np.ndarray:
     offsets = elapsed(log, log.times, timeline.stream_origin[log.stream_index]) / timeline.tick
     lengths = total_by(timeline.span_stream, timeline.span_end - timeline.span_start, n_streams)
     origins = elapsed(log, timeline.stream_origin, timeline.stream_origin.min()) / timeline.tick
-    # Rounding hides the noise that a change of unit leaves; the odd scale keeps round values off the boundaries.
     keys = [origins, lengths, total_by(log.stream_index, offsets, n_streams)]
-    return np.lexsort([*(np.rint(key / timeline.reach * 314159.265) for key in keys), labels, size])
+    return np.lexsort([*(_coarse(key, timeline) for key in keys), labels, size])
+
+
+def _coarse(ticks: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """Round off the noise that a change of unit leaves. The odd scale keeps round values off the boundaries."""
+    return np.rint(ticks / timeline.reach * 314159.265)
 
 
 def choose(probability: np.ndarray, rng: np.random.Generator) -> int:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from .baselines import Baseline, Drawn, Factor, choose, normalised
 from .counting import Table, fixed_table
 from .exposure import Multipliers
-from .graph_prior import GraphPrior, posterior_claims
-from .baselines import Baseline, Drawn, Factor, choose, normalised
+from .graph_prior import GraphPrior, LogOdds, posterior_claims
 from .problem import Problem, window_scores
 from .scores import MarginalScore
 from .windows import Grid
@@ -123,9 +123,10 @@ class Setup:
 
     problem: Problem
     baseline: Baseline
-    log_odds: Mapping[str, float]
+    log_odds: LogOdds
     dispersion: float
     seed: int
+    window_limit: float | None = None
 
     @cached_property
     def graph_prior(self) -> GraphPrior:

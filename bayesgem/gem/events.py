@@ -86,13 +86,14 @@ def read_events(
         If the source is invalid or ambiguous, or has more than 1000 labels.
     """
     options = TimeOptions(unit=unit, dayfirst=dayfirst, time_format=time_format, timezone=timezone)
+    layout = FileOptions.from_keywords(file_options, read_events)
     if isinstance(source, EventLog):
         if options != TimeOptions():
             raise InputError("This log is read already. Give unit, dayfirst, time_format or timezone with its source.")
         log = source
     else:
         expected = [*given_names(stream, time, label), *STREAM_NAMES, *_TIME_NAMES, *_LABEL_NAMES]
-        table = open_table(source, expected, FileOptions(**file_options))
+        table = open_table(source, expected, layout)
         # A frame without events still means something if its spans are declared: a stream in which nothing happened.
         may_be_empty = table.is_typed and (spans is not None or (start is not None and end is not None))
         log = _read_table(table, stream, time, label, options, drop_invalid=drop_invalid, may_be_empty=may_be_empty)

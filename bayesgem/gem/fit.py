@@ -218,7 +218,10 @@ class GEMFit:
                 f"These labels close streams, so they count in a last instant too: {listed(timeline.closers)}."
             )
         if self.dispersion > 1:
-            notes.append(f"Effects are not flat inside their windows, so evidence is divided by {self.dispersion:g}.")
+            notes.append(f"The model fits roughly, so the evidence for edges is divided by {self.dispersion:g}.")
+        if limit := self.settings["window_limit"]:
+            longest = display.short(self.log.from_length(limit))
+            notes.append(f"Windows above {longest} could not be told from drift. Give max_window= to allow them.")
         if len(self.graph_draws) > 1:
             notes.append("Edges average over graphs and windows; rates and sample() are conditional on these edges.")
         if not self.converged:

@@ -9,6 +9,12 @@ from ..knowledge import Depends, Independent, LessLikely, MoreLikely, Statement
 from .separation import is_separated
 
 Graph = Mapping[str, Collection[str]]
+# By effect, then by cause.
+LogOdds = Mapping[str, Mapping[str, float]]
+
+
+def uniform_log_odds(labels: Sequence[str], log_odds: float) -> LogOdds:
+    return dict.fromkeys(labels, dict.fromkeys(labels, log_odds))
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class GraphPrior:
     one that does not.
     """
 
-    def __init__(self, log_odds: Mapping[str, float], claims: Iterable[Claim], pooled: bool) -> None:
+    def __init__(self, log_odds: LogOdds, claims: Iterable[Claim], pooled: bool) -> None:
         self.log_odds = log_odds
         groups = defaultdict(list)
         for number, claim in enumerate(claims):
@@ -52,9 +58,11 @@ class GraphPrior:
         """The prior log-odds of one more edge, given the effect's other `parents` and the rest of the graph."""
         groups = [*self._by_edge.get((cause, effect), ()), *self._everywhere]
         if not groups:
-            return self.log_odds[effect]
+            return self.log_odds[effect][cause]
         absent, present = ({**graph, effect: own} for own in (parents, {*parents, cause}))
-        return self.log_odds[effect] + sum(_penalty(group, absent) - _penalty(group, present) for group in groups)
+        return self.log_odds[effect][cause] + sum(
+            _penalty(group, absent) - _penalty(group, present) for group in groups
+        )
 
 
 def _penalty(group: Sequence[Claim], graph: Graph) -> float:
@@ -73,7 +81,7 @@ def paper_claims(statements: Iterable[Statement]) -> list[Claim]:
 
 
 def posterior_claims(
-    statements: Sequence[Statement], log_odds: Mapping[str, float], overall_rate: Mapping[str, float]
+    statements: Sequence[Statement], log_odds: LogOdds, overall_rate: Mapping[str, float]
 ) -> list[Claim]:
     """The claims under the marginal score, where a confidence in an edge raises its prior probability to that level."""
     raised: dict[tuple[str, str], float] = {}
@@ -87,7 +95,7 @@ def posterior_claims(
         else:
             others.append(s)
             continue
-        raised[s.cause, s.effect] = max(raised.get((s.cause, s.effect), 0.0), level - log_odds[s.effect])
+        raised[s.cause, s.effect] = max(raised.get((s.cause, s.effect), 0.0), level - log_odds[s.effect][s.cause])
     return paper_claims(others) + [Claim(cause, effect, None, True, w) for (cause, effect), w in raised.items()]
 
 

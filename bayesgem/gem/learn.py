@@ -121,11 +121,11 @@ def fit_gem(
     map_labels = partial(_map_labels, problem, n_jobs, progress)
     if score == "marginal":
         found, setup = sample_graphs(problem, tried, seed, sweeps, map_labels)
-        log_odds, dispersion, point_score = setup.log_odds, setup.dispersion, None
+        log_odds, dispersion, window_limit, point_score = setup.log_odds, setup.dispersion, setup.window_limit, None
     else:
         paper = PaperSearch(problem, score, window_search == "conditional")
         found = [LabelPosterior([own]) for own in map_labels(search, "searching graphs", paper)]
-        log_odds, dispersion, point_score = paper.graph_prior.log_odds, 1.0, paper.score_of
+        log_odds, dispersion, window_limit, point_score = paper.graph_prior.log_odds, 1.0, None, paper.score_of
 
     posteriors = dict(zip(problem.labels, found, strict=True))
     graph = {effect: select(own) for effect, own in posteriors.items()}
@@ -148,6 +148,7 @@ def fit_gem(
             "baseline": str(baseline),
             "sweeps": sweeps,
             "seed": seed,
+            "window_limit": window_limit,
         },
         dispersion=dispersion,
         graph=graph,
@@ -191,7 +192,7 @@ def _map_labels(
 
 
 def _graph_draws(posteriors: Mapping[str, LabelPosterior], seed: int) -> list[dict[str, Any]]:
-    """Whole graphs from the posterior. Labels that statements couple have draws of equal number, which stay together."""
+    """Whole graphs from the posterior. Coupled labels have equally many draws, which stay together."""
     if all(len({parents for parents, _ in own.draws}) == 1 for own in posteriors.values()):
         return [{effect: own.draws[0][0] for effect, own in posteriors.items()}]
     places = np.random.default_rng(seed).random(_KEPT_GRAPHS)

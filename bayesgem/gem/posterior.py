@@ -11,8 +11,9 @@ from .chain import Setup, best_first, rivals
 from .counting import Cells
 from .dispersion import MAX_DISPERSION, dispersion_of
 from .exposure import Multipliers
+from .graph_prior import uniform_log_odds
 from .problem import Problem
-from .sharing import Evidence, first_log_odds, share
+from .sharing import Evidence, edge_log_odds, first_log_odds, share
 from .summaries import Parents
 from .trials import Trial, run_trials
 from .windows import Grid
@@ -26,6 +27,9 @@ _BURN_IN = 2
 # Counted work, in about microseconds, that all labels together may spend on more than the least sweeps.
 _WORK = 1.5e6
 _RAREST_VISIT = 8
+# In a log that fits this badly, a window on the scale of the drift only marks a stream or a season, not an effect.
+_BAD_FIT = 2.0
+_STAGES = ("exploring graphs", "refining windows")
 
 Map = Callable[..., list[Any]]
 Centres = dict[str, np.ndarray | None]
@@ -66,31 +70,34 @@ def sample_graphs(
     log_odds = first_log_odds(len(labels)) if problem.kappa is None else float(np.log(problem.kappa))
     # The first trial is the most sceptical one: it stays small and quick, and shows how well the model fits.
     setup = Setup(
-        problem, baseline, dict.fromkeys(labels, log_odds), MAX_DISPERSION if problem.may_discount else 1, seed
+        problem, baseline, uniform_log_odds(labels, log_odds), MAX_DISPERSION if problem.may_discount else 1, seed
     )
     trials: list[Any] = [None] * len(labels)
-    for description in ("exploring graphs", "refining windows"):
+    for description in _STAGES:
         trials = map_labels(run_trials, description, setup, trials)
         if problem.may_discount:
             setup = replace(setup, dispersion=dispersion_of([trial.misfit for trial in trials]))
+        if description == _STAGES[0] and setup.dispersion >= _BAD_FIT and problem.max_window is None:
+            setup = replace(setup, window_limit=baseline.stretch and baseline.stretch / 2)
     runs: dict[str, Trial] = dict(zip(labels, trials, strict=True))
 
     evidence = {effect: _evidence(run, problem.mentioned(effect), log_odds) for effect, run in runs.items()}
     priors = share(evidence, learn_windows=problem.windows is None)
     for effect, run in runs.items():
-        run.grids.update({cause: priors[effect].applied_to(grid) for cause, grid in run.grids.items()})
+        run.grids.update({cause: priors[effect].applied_to(pair.grid) for cause, pair in evidence[effect].items()})
     if problem.kappa is None:
-        setup = replace(setup, log_odds={effect: own.log_odds for effect, own in priors.items()})
+        columns = zip(labels, edge_log_odds(evidence, priors).T.tolist(), strict=True)
+        setup = replace(setup, log_odds={effect: dict(zip(labels, own, strict=True)) for effect, own in columns})
     return map_labels(_run_chains, "sampling graphs", (setup, sweeps), trials, _centres(trials, baseline)), setup
 
 
-def _evidence(run: Trial, mentioned: Collection[str], log_odds: float) -> list[Evidence]:
-    """The pairs on which the expert is silent, as only they share one prior."""
-    return [
-        Evidence(run.grids[cause], own[:-1] / max(own[-1], 1e-12) / (run.grids[cause].mass * np.exp(log_odds)))
+def _evidence(run: Trial, mentioned: Collection[str], log_odds: float) -> dict[str, Evidence]:
+    """The pairs on which the expert is silent. Only they share a prior: the others keep one that data can refute."""
+    return {
+        cause: Evidence(run.grids[cause], own[:-1] / max(own[-1], 1e-12) / (run.grids[cause].mass * np.exp(log_odds)))
         for cause, own in run.probability.items()
         if cause not in mentioned
-    ]
+    }
 
 
 def _centres(runs: Sequence[Trial], baseline: Baseline) -> list[Centres]:
@@ -100,7 +107,7 @@ def _centres(runs: Sequence[Trial], baseline: Baseline) -> list[Centres]:
         observed, expected = (np.array([run.drawn[kind][at] for run in runs], dtype=float) for at in (0, 1))
         expected *= (observed.sum(axis=1) / np.maximum(expected.sum(axis=1), 1e-300))[:, None]
         for own, others, theirs in zip(centres, observed.sum(0) - observed, expected.sum(0) - expected, strict=True):
-            own[kind] = shared_activity(others, np.maximum(theirs, 0))
+            own[kind] = shared_activity(others, np.maximum(theirs, 0), baseline.groups(kind))
     return centres
 
 

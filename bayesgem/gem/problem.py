@@ -63,7 +63,7 @@ class Problem:
 
     @property
     def may_discount(self) -> bool:
-        """Whether lack of fit discounts the evidence. A user's own graph, prior or windows ask for exactly that model."""
+        """Whether lack of fit discounts the evidence. A user's graph, prior or windows ask for just that model."""
         return self.has_own_grids and self.prior is None and not self.graph_is_given
 
     @cached_property

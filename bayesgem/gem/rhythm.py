@@ -14,7 +14,8 @@ from .timeline import Timeline
 
 _SLOTS = 288  # Five minutes of a day.
 _MAX_SLOTS = 7 * _SLOTS
-_MAX_PARTS = 48
+# The most parts of a short period, such as the day, and of a long one on top of it, such as the week.
+_MAX_PARTS = (24, 3)
 # Frequent labels are looked at one by one, as their rhythms may cancel in the total.
 _MAX_SERIES = 6
 _MAX_EVENTS = 400_000
@@ -58,8 +59,25 @@ def find_cycle(timeline: Timeline, periods: Sequence[float] | None) -> Cycle | N
         count[:, series] += np.bincount(clock.slot_of(ticks, timeline.span_of(ticks)), minlength=n_slots)
     path = flat_path(timeline)
     exposure = clock.ticks_by_part(path, path.state, 1, np.ones(len(path.state)))[0]
-    parts = _merge_slots(count[:, count.any(axis=0)], exposure, at_least=2 if periods else 1)
-    return Cycle(period, slots.anchor, parts) if parts.max() > 0 else None
+    count = count[:, count.any(axis=0)]
+    # Folding the long period onto the short one lets all days share their hours.
+    repeats = round(period / max(own for own in found if own < 4.5 * min(found)))
+    repeats = repeats if n_slots % repeats == 0 else 1
+    short = np.arange(n_slots) % (n_slots // repeats)
+    weight = np.broadcast_to(np.maximum(exposure, 0)[:, None] / exposure.sum() + 1e-12, count.shape)
+    parts = _merge_slots(_summed(short, count), _summed(short, weight), 2 if periods else 1, _MAX_PARTS[0])[short]
+    if repeats > 1:
+        weight = weight * ((_summed(parts, count) + 0.5) / _summed(parts, weight))[parts]
+        long = _merge_slots(count, weight, 2 if periods else 1, _MAX_PARTS[1])
+        parts = np.unique(long * _MAX_PARTS[0] + parts, return_inverse=True)[1]
+        period, parts = (period, parts) if long.any() else (period / repeats, parts[: n_slots // repeats])
+    return Cycle(period, slots.anchor, parts) if parts.any() else None
+
+
+def _summed(group: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    total = np.zeros((group.max() + 1, rows.shape[1]))
+    np.add.at(total, group, rows)
+    return total
 
 
 def _series_of_labels(timeline: Timeline) -> np.ndarray:
@@ -175,24 +193,28 @@ def _refine(time: np.ndarray, frequency: float, reach: float) -> float:
 
 def _number_of_slots(period: float, repeats: int, resolution: float | None) -> int:
     """Use whole ticks per slot where the period is a small whole number of ticks."""
-    wanted = min(_SLOTS * repeats, _MAX_SLOTS)
+    wanted = min(_SLOTS, max(_MAX_SLOTS // repeats, 1)) * repeats
     ticks = period / resolution if resolution else np.inf
     if ticks > 20 * wanted:
         return wanted
     if abs(ticks - round(ticks)) > 1e-6 * ticks:
         return int(np.clip(ticks, 2, wanted))
     divisors = np.flatnonzero(round(ticks) % np.arange(1, _MAX_SLOTS + 1) == 0) + 1
+    divisors = divisors[divisors % repeats == 0] if (divisors % repeats == 0).any() else divisors
     return max(int(divisors[np.abs(np.log(divisors / wanted)).argmin()]), 2)
 
 
-def _merge_slots(count: np.ndarray, exposure: np.ndarray, at_least: int) -> np.ndarray:
-    """Join the neighbouring slots that differ least until all that remain differ beyond chance."""
+def _merge_slots(count: np.ndarray, exposure: np.ndarray, at_least: int, at_most: int) -> np.ndarray:
+    """Join the neighbouring slots that differ least until all that remain differ beyond chance.
+
+    Counts and exposures have shape (slots, series).
+    """
 
     def fit(count: np.ndarray, exposure: np.ndarray) -> np.ndarray:
-        return xlogy(count, count / np.maximum(exposure, 1e-300)[..., None]).sum(axis=-1)
+        return xlogy(count, count / exposure).sum(axis=-1)
 
     n_slots = len(exposure)
-    count, exposure = count.copy(), np.maximum(exposure, 0) / exposure.sum() + 1e-12
+    count, exposure = count.copy(), exposure.copy()
     following, preceding = np.roll(np.arange(n_slots), -1), np.roll(np.arange(n_slots), 1)
     own, alive = fit(count, exposure), np.ones(n_slots, dtype=bool)
 
@@ -204,7 +226,7 @@ def _merge_slots(count: np.ndarray, exposure: np.ndarray, at_least: int) -> np.n
     losses, limit = loss(np.arange(n_slots)), np.log(n_slots) + count.shape[1]
     for n_parts in range(n_slots, at_least, -1):
         left = int(losses.argmin())
-        if losses[left] > limit and n_parts <= _MAX_PARTS:
+        if losses[left] > limit and n_parts <= at_most:
             break
         right = following[left]
         count[left], exposure[left] = count[left] + count[right], exposure[left] + exposure[right]

@@ -18,6 +18,9 @@ from .rates import budgeted_draws
 
 # The coordinates stand in for a mass matrix, so the warm-up only has to find the step size.
 _WARM_UP = 100
+_ACCEPTANCES = (0.8, 0.97)
+# Paths of 2 ** 8 steps cross a near-normal posterior many times; longer ones only delay the warning.
+_MAX_TREE_DEPTH = 8
 _SVI_STEPS, _SVI_PARTICLES = 600, 8
 
 
@@ -32,10 +35,12 @@ class Run(NamedTuple):
 def run_nuts(models: Sequence[LabelModel], draws: int, chains: int, rng: np.random.Generator) -> Run:
     problem, positions = _prepare(models, rng)
     starts = positions[rng.choice(len(positions), chains)]
-    # Smaller steps keep trajectories on track where a penalty bends the posterior.
-    acceptance = 0.8 if all(model.is_conjugate for model in models) else 0.9
-    with jax.enable_x64(True):
-        variables, stats = jax.device_get(_nuts(problem, starts, acceptance, rng.integers(2**31), draws))
+    # Smaller steps keep trajectories on track where the posterior bends sharply, but are only paid for if needed.
+    for acceptance in _ACCEPTANCES:
+        with jax.enable_x64(True):
+            variables, stats = jax.device_get(_nuts(problem, starts, acceptance, rng.integers(2**31), draws))
+        if not stats["diverging"].any():
+            break
     return Run(_by_label(models, variables), stats)
 
 
@@ -80,7 +85,13 @@ def _nuts(
 
     def chain(start: jax.Array, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
         state = initialise(
-            start, _WARM_UP, step_size=0.3, adapt_mass_matrix=False, target_accept_prob=acceptance, rng_key=key
+            start,
+            _WARM_UP,
+            step_size=0.3,
+            adapt_mass_matrix=False,
+            max_tree_depth=_MAX_TREE_DEPTH,
+            target_accept_prob=acceptance,
+            rng_key=key,
         )
         _, history = jax.lax.scan(advance, state, length=_WARM_UP + draws)
         positions, stats = jax.tree.map(lambda values: values[_WARM_UP:], history)

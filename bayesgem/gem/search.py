@@ -9,7 +9,7 @@ import numpy as np
 
 from .counting import Cells, Table, fixed_table
 from .exposure import Exposure
-from .graph_prior import Graph, GraphPrior, paper_claims
+from .graph_prior import Graph, GraphPrior, paper_claims, uniform_log_odds
 from .problem import Problem, window_scores
 from .scores import PointScore, RateKnowledge
 from .summaries import Parents
@@ -33,7 +33,7 @@ class PaperSearch:
 
     @cached_property
     def graph_prior(self) -> GraphPrior:
-        log_odds = dict.fromkeys(self.problem.labels, math.log(self.problem.kappa or 1))
+        log_odds = uniform_log_odds(self.problem.labels, math.log(self.problem.kappa or 1))
         return GraphPrior(log_odds, paper_claims(self.problem.statements), self.problem.pooled)
 
     def score_of(self, knowledge: RateKnowledge) -> PointScore:

@@ -201,10 +201,8 @@ def _resolution_of(log: EventLog, offsets: np.ndarray) -> float | None:
 
 def _ticks_inside(lower: np.ndarray, upper: np.ndarray, rounded: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return the first and last tick of closed intervals; a bound close to a tick is on it."""
-    slack = 0.2 if rounded else 0.5
-    first = np.ceil(lower - slack)
     # The last second of a day is close to the next date, yet does not include it.
-    last = np.floor(upper + 1e-6) if rounded else np.floor(upper + slack)
+    first, last = (np.ceil(lower - 0.2), np.floor(upper + 1e-6)) if rounded else (np.rint(lower), np.rint(upper))
     return first.astype(np.int64), last.astype(np.int64)
 
 

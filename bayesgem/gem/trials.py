@@ -55,8 +55,10 @@ def run_trials(setup: Setup, effects: Sequence[str], earlier: Sequence[Trial | N
 class _Explorer:
     def __init__(self, setup: Setup, effect: str, earlier: Trial | None, graph: dict[str, Collection[str]]) -> None:
         self.problem, self.is_first = setup.problem, earlier is None
-        self.grids = dict(earlier.grids) if earlier else self.problem.grids(effect)
-        start = earlier and (earlier.windows, earlier.multipliers)
+        self.grids = earlier.grids if earlier else self.problem.grids(effect)
+        limit = setup.window_limit or np.inf
+        self.grids = {cause: grid.up_to(limit) for cause, grid in self.grids.items()}
+        start = earlier and ({c: w for c, w in earlier.windows.items() if w <= limit}, earlier.multipliers)
         self.chain = setup.chain(setup.target(effect, self.grids, {}), graph, _CHAIN_NUMBER + self.is_first, start)
         self.gain = earlier.gain_alone if earlier else dict(zip(self.grids, self.chain.gains(self.grids), strict=True))
         self.seen: dict[str, list[np.ndarray]] = {cause: [] for cause in self.grids}

@@ -13,6 +13,7 @@ from ..knowledge import Depends, Forbid, Independent, Inequality, MoreLikely, Re
 from .counting import Cells, Table, fixed_table
 from .edges import draw_rates, pooled_ratio
 from .exposure import Exposure
+from .graph_prior import LogOdds
 from .inequalities import RateStatement, build_inequalities, probability_obeyed
 from .problem import Problem, window_scores
 from .scores import MarginalScore, RateKnowledge, Score
@@ -38,7 +39,7 @@ class Judge:
     Attributes
     ----------
     log_odds
-        Per label, the log-odds of an edge that the fit's prior gives without statements.
+        The log-odds of each edge that the fit's prior gives without statements.
     point_score : callable or None
         Makes the fit's score for a label, if that is one of the paper's.
     """
@@ -47,7 +48,7 @@ class Judge:
     graph: Mapping[str, Parents]
     exposures: Mapping[str, Exposure]
     grids: Mapping[str, Mapping[str, Grid]]
-    log_odds: Mapping[str, float]
+    log_odds: LogOdds
     dispersion: float
     point_score: Callable[[RateKnowledge], Score] | None
     _tables: dict[str, Table] = field(default_factory=dict)
@@ -133,7 +134,7 @@ class Judge:
             if own is not None:
                 score = own(self._plain(effect))
                 gain = window_scores(rest, cause, grid, score).max() - score(rest.cells)[0]
-            self._weighed[cause, effect] = factor, gain + self.log_odds[effect], grid.windows[weights.argmax()]
+            self._weighed[cause, effect] = factor, gain + self.log_odds[effect][cause], grid.windows[weights.argmax()]
         return self._weighed[cause, effect]
 
     def _rest(self, cause: str, effect: str) -> Table:

@@ -15,12 +15,12 @@ from .timeline import Timeline
 
 _STEP = 0.2
 # Keeps the ladder rising where the active share levels off, as it does when some streams lack the cause.
-_LOG_WINDOW_SLOPE = 0.25
+_LOG_WINDOW_SLOPE = 0.5
 # The shortest window is the one in which a cause that multiplies a rate by this much would show a single event.
 _LARGEST_RATIO = 1000.0
 # The prior thins out towards windows that are almost never or always open. A flat one would keep so much mass on
 # barely testable windows that no amount of data could refute an edge.
-_TAPER = 0.3
+_TAPER = 0.6
 _PIECES = 5
 
 
@@ -36,11 +36,12 @@ class Grid:
     def __len__(self) -> int:
         return len(self.windows)
 
-    def nearest(self, window: float) -> int:
-        return int(np.abs(np.log(self.windows / window)).argmin())
-
     def subset(self, kept: np.ndarray) -> "Grid":
         return Grid(self.windows[kept], self.lower[kept], self.upper[kept], self.mass[kept] / self.mass[kept].sum())
+
+    def up_to(self, limit: float) -> "Grid":
+        """Drop the windows above a limit, but never the shortest."""
+        return self.subset(self.windows <= max(limit, self.windows[0]))
 
     def merged(self, group: np.ndarray) -> "Grid":
         """Join neighbours with the same `group` number, keeping the middle window of each."""
@@ -88,8 +89,7 @@ def ladder(timeline: Timeline, cause: str, given: Sequence[float] | None, max_wi
         return Ladder(grid, active_share(windows))
 
     n_events = sum(map(len, timeline.outcomes)) + 10
-    longest = float(lives[-1]) if len(lives) else timeline.exposure / timeline.n_streams
-    longest = min(longest, max_window or np.inf)
+    longest = min(timeline.reach * timeline.tick, max_window or np.inf)
     shortest = timeline.exposure / (max(len(lives), 1) * n_events * _LARGEST_RATIO)
     shortest = min(max(shortest, timeline.tick * (0.6 if timeline.rounded else 1000)), longest / 1.5)
     log_window = np.linspace(np.log(shortest), np.log(longest), 400)

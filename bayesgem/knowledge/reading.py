@@ -33,7 +33,7 @@ def read_knowledge(source: Source, **file_options: Any) -> list[Statement]:
     list of statements
         In the order of the rows.
     """
-    table = open_table(source, _REQUIRED, FileOptions(**file_options))
+    table = open_table(source, _REQUIRED, FileOptions.from_keywords(file_options, read_knowledge))
     advice = "A knowledge table needs the columns cause, effect and relation."
     numbers = {name: table.require(name, None, [name], advice=advice) for name in _REQUIRED}
     numbers |= {name: number for name in (*_AMOUNTS, "given") if (number := table.find(name)) is not None}

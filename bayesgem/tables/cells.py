@@ -14,6 +14,7 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "nat", "<na>", "null", "none"
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _SPACE = "[ \u00a0\u202f'\u2019]"
 _PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+_SAY_WHICH = "Name the decimal mark with decimal=',' or decimal='.'."
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -78,6 +79,8 @@ def _decimal_mark(columns: Sequence[tuple[Column, pd.Series]]) -> str:
         return columns[0][0].table.decimal
     with_commas = [(column, text) for column, text in columns if text.str.contains(",", regex=False).any()]
     if not with_commas:
+        if columns and columns[0][0].table.delimiter == ";":
+            _refuse_thousands_points(columns)
         return "."
     n_numbers = {mark: sum(matches(text, _number_pattern(mark)).sum() for _, text in columns) for mark in ".,"}
     if n_numbers["."] == n_numbers[","]:
@@ -85,13 +88,22 @@ def _decimal_mark(columns: Sequence[tuple[Column, pd.Series]]) -> str:
             column.refuse(
                 matches(text, _number_pattern(".")) & matches(text, _number_pattern(",")) & matches(text, ".*,.*"),
                 "a comma that could mark decimals or thousands",
-                "Say which with decimal=',' or decimal='.'.",
+                _SAY_WHICH,
             )
     if n_numbers["."] >= n_numbers[","]:
         return "."
     table = columns[0][0].table
     table.notes.append(f"Numbers in {table.name} have decimal commas.")
     return ","
+
+
+def _refuse_thousands_points(columns: Sequence[tuple[Column, pd.Series]]) -> None:
+    """Where semicolons hint at decimal commas, 987 beside 1.234 may well be whole numbers with a thousands point."""
+    has_point = [matches(text, r".*\..*") for _, text in columns]
+    if all(matches(text[mask], _number_pattern(",")).all() for (_, text), mask in zip(columns, has_point, strict=True)):
+        for (column, text), mask in zip(columns, has_point, strict=True):
+            if matches(text, r"-?\d{2,3}").any():
+                column.refuse(mask, "a point that could mark decimals or thousands", _SAY_WHICH)
 
 
 def _from_text(text: pd.Series, mark: str) -> tuple[np.ndarray, np.ndarray]:

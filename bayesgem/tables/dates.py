@@ -18,7 +18,7 @@ _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)\b,?"
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Anything less would let the parser fill in the year or the day from today's date.
 _COMPLETE_DATE = (
-    rf"\d{{4}}[./-] ?\d{{1,2}}[./-] ?\d.*|\d{{4}}-?[Qq][1-4]|.*{_MONTH_NAME}.*\d{{4}}.*"
+    rf"\d{{4}}[./-] ?\d{{1,2}}[./-] ?\d.*|.*{_MONTH_NAME}.*\d{{4}}.*"
     rf"|\d{{1,2}}[ -]{_MONTH_NAME}[a-z]*[ -]\d\d(?: .*)?"
 )
 _MAX_SPELLINGS = 8
@@ -35,13 +35,22 @@ def parse_dates(column: Column, dayfirst: bool | None, time_format: str | None) 
         return _with_format(text, time_format)
     if not matches(text, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|").all():
         text = text.str.replace("[ \u00a0\u202f]+", " ", regex=True).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-        text = _year_first(column, text, dayfirst)
+        text = _year_first(column, _periods_as_months(text), dayfirst)
         has_offset = matches(text, f".*{_OFFSET}")
         if has_offset.any():
             return _parse(text.str.replace(_OFFSET, r"\1", regex=True)), _parse(
                 _plain_offsets(text.where(has_offset, ""))
             )
     return _parse(text), None
+
+
+def _periods_as_months(text: pd.Series) -> pd.Series:
+    """Spell 2024Q2 and 04/2024 as 2024-04."""
+    if not matches(text, r"\d{4}[ -]?[Qq][1-4]|\d\d?[./-]\d{4}").any():
+        return text
+    for quarter in range(1, 5):
+        text = text.str.replace(rf"^(\d{{4}})[ -]?[Qq]{quarter}$", rf"\1-{3 * quarter - 2:02}", regex=True)
+    return text.str.replace(r"^(\d\d?)[./-](\d{4})$", r"\2-\1", regex=True)
 
 
 def _plain_offsets(text: pd.Series) -> pd.Series:

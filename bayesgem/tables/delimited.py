@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -36,6 +37,8 @@ def delimited_table(path: Path, expected: Collection[str], options: FileOptions)
     )
     if encoding is None:
         raise InputError(f"{name} is not a text file. Give a CSV, TSV, Parquet or xlsx file with its usual extension.")
+    first_line = re.split(b"[\r\n]", content[:_BLOCK_BYTES], maxsplit=1)[0]
+    check_size(name, n_columns=max(first_line.count(delimiter.encode()) for delimiter in _DELIMITERS) + 1)
     file = _TextFile(name, content, encoding, options.delimiter or ",")
     if options.delimiter is None:
         with file.opened() as text:
@@ -67,7 +70,7 @@ def delimited_table(path: Path, expected: Collection[str], options: FileOptions)
     last_name = table.columns[:n_fields][-1]
     if encoding.lower() not in ("ascii", "utf-8", "utf-8-sig"):
         table.notes.append(f"{name} was read as {encoding} text; encoding= names another.")
-    return table
+    return replace(table, delimiter=file.delimiter)
 
 
 @dataclass(frozen=True)

@@ -48,11 +48,14 @@ def grid_table(
         has_header = _holds_names(name, rows[position], rows[position + 1 :])
     else:
         has_header = options.header > 0
-        position = min(int(np.searchsorted(locate(head.index), options.header)), len(head) - 1)
+        position = int(np.searchsorted(locate(head.index), options.header))
+        if position == len(head):
+            raise InputError(f"{name} has no header in row {options.header}: header= counts the file's rows from 1.")
     first_row = position + has_header
     header = head.iloc[position].tolist()
+    header[0] = header[0].removeprefix("# ")  # NumPy writes the header as a comment.
     if not has_header:
-        width = max(map(_reach, rows[position:]))
+        width = max(map(_reach, head.iloc[position:].to_numpy(dtype=object).tolist()))
         header = [f"x{i}" if i < width else "" for i in range(len(header))]
         notes.append(f"{name} has no header; its columns are named x0, x1, ...")
     elif any(map(any, rows[:position])):

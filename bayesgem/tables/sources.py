@@ -96,14 +96,15 @@ def _parquet_table(path: Path, options: FileOptions) -> Table:
 
 
 def _frame_table(name: str, frame: pd.DataFrame, options: FileOptions) -> Table:
-    """Wrap a frame without copying it. Index levels that have a name, or hold times, count as columns."""
-    check_size(name, n_rows=len(frame))
+    """Wrap a frame without copying it. Index levels count as columns, apart from plain row labels."""
+    check_size(name, n_rows=len(frame), n_columns=frame.shape[1])
     names = [" ".join(map(str, column)) if isinstance(column, tuple) else str(column) for column in frame.columns]
     columns = [column for _, column in frame.items()]
     for number, level_name in enumerate(frame.index.names):
         level = frame.index.get_level_values(number)
         is_time = isinstance(level, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
-        level_name = "time" if level_name is None and is_time else level_name
+        if level_name is None:
+            level_name = "time" if is_time else "id" if number < frame.index.nlevels - 1 else None
         if level_name is not None and str(level_name) not in names:
             names.append(str(level_name))
             columns.append(level.to_series())
@@ -117,7 +118,7 @@ def _frame_table(name: str, frame: pd.DataFrame, options: FileOptions) -> Table:
         return cells[list(numbers)], is_empty
 
     def locate(positions: Sequence[int]) -> Sequence[object]:
-        return list(frame.index[list(positions)]) if frame.index.dtype.kind in "iu" else positions
+        return frame.index[list(positions)].tolist() if frame.index.dtype.kind in "iu" else positions
 
     return Table(name, tuple(names), cells.iloc[:HEAD_ROWS], load, locate, True, options.decimal)
 

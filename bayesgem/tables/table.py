@@ -1,9 +1,12 @@
 """A table whose header is known and whose columns load on request, and errors that point at its rows."""
 
+import inspect
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ from ..errors import InputError
 from ..messages import counted, listed, quoted, suggestion
 
 MAX_ROWS = 100_000_000
+MAX_COLUMNS = 5000
 MAX_BYTES = 4 * 2**30
 TEXT = pd.StringDtype("pyarrow")
 _ROWS_NAMED = 5
@@ -32,6 +36,15 @@ class FileOptions:
     delimiter: str | None = None
     encoding: str | None = None
     decimal: str | None = None
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any], reader: Callable[..., object]) -> "FileOptions":
+        """Take the keywords that `reader` does not name itself, and refuse those that nothing knows."""
+        own = [option.name for option in fields(cls)]
+        for name in keywords.keys() - own:
+            known = [*own, *inspect.signature(reader).parameters]
+            raise TypeError(f"Unexpected keyword argument {name!r}.{suggestion(name, known, cutoff=0.75)}")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -72,6 +85,7 @@ class Table:
     is_typed: bool
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
+    delimiter: str | None = None
 
     def find(self, *names: str) -> int | None:
         """Return the number of the first of these columns that exists, ignoring letter case and spacing."""
@@ -138,7 +152,10 @@ class Column:
         """The cells as text, with ``""`` for the missing ones."""
         if self.values.dtype == TEXT and not self.table.is_typed:
             return self.values
-        return self.values.astype(TEXT).fillna("")
+        try:
+            return self.values.astype(TEXT).fillna("")
+        except UnicodeError as error:
+            raise InputError(f"{self.table.name}, column {quoted(self.name)}: not valid text ({error}).") from None
 
     def where(self, mask: np.ndarray) -> "Column":
         """Return the rows that a mask selects."""
@@ -163,13 +180,19 @@ class Column:
             )
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def name_key(name: str) -> str:
     """Return a column name without the differences that people do not mean: letter case, spacing and separators."""
     return re.sub(r"[\s_:\ufeff]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
-def check_size(name: str, *, n_rows: int = 0, n_bytes: int = 0) -> None:
+def check_size(name: str, *, n_rows: int = 0, n_columns: int = 0, n_bytes: int = 0) -> None:
     """Refuse a source past the limits, before it fills the memory."""
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {n_columns:,} columns, above the limit of {MAX_COLUMNS:,}. Each row must be one time or one "
+            "event: transpose the data if they are the other way round, or keep only the columns that you need."
+        )
     if n_rows > MAX_ROWS or n_bytes > MAX_BYTES:
         limit = f"{MAX_ROWS:,} rows" if n_rows > MAX_ROWS else f"{MAX_BYTES / 2**30:g} GiB, uncompressed"
         raise InputError(f"{name} is larger than the limit of {limit}. Use a part of it, or fewer columns.")

@@ -2,6 +2,7 @@
 
 import datetime
 import zoneinfo
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from .dates import CLOCK, parse_dates
 from .table import TEXT, Column
 
 _NANOSECONDS = {"D": 86_400 * 10**9, "h": 3600 * 10**9, "min": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
-_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SAMPLE_SIZE = 1000
 
 
@@ -91,7 +92,13 @@ def read_times(column: Column, options: TimeOptions, clock: Column | None = None
             "no date. Name the date column too, as in time=['date', 'time']. If they are elapsed times, or all from "
             "one day, give their time_format=, such as '%H:%M:%S'."
         )
-    return _from_clock(column, *parse_dates(column, options.dayfirst, options.time_format), options.timezone)
+    try:
+        return _from_clock(column, *parse_dates(column, options.dayfirst, options.time_format), options.timezone)
+    except pd.errors.OutOfBoundsDatetime as error:
+        raise InputError(
+            f"{column.table.name}, column {quoted(column.name)}: times with nanoseconds must lie in the years 1678 to "
+            f"2261 ({error}). If that date stands for a missing one, empty its cells."
+        ) from None
 
 
 def holds_clock_times(column: Column) -> bool:
@@ -145,19 +152,23 @@ def _from_numbers(column: Column, options: TimeOptions) -> Times:
         column.table.notes.append(f"The numbers in column {quoted(column.name)} were read as dates ({compact}).")
         digits = pd.Series(np.where(is_invalid, 0, numbers).astype(np.int64), column.values.index)
         return read_times(replace(column, values=digits), replace(options, time_format=compact))
+    if options.timezone is not None:
+        raise InputError("timezone= needs date-times, but the times are numbers. If they count from 1970, give unit=.")
     return Times(numbers, is_invalid, None, numbers)
 
 
 def _compact_format(numbers: np.ndarray) -> str | None:
     """Recognise dates such as 20240131, which as numbers would jump by 70 at the end of a month."""
     sample = np.unique(numbers[:: len(numbers) // _SAMPLE_SIZE + 1])
-    if len(sample) < 3 or (sample % 1).any() or not 1e7 < sample[0] <= sample[-1] < 1e14:
+    if len(sample) < 3 or (sample % 1).any() or not 1e5 < sample[0] <= sample[-1] < 1e14:
         return None
     text = pd.Series(sample.astype(np.int64)).astype(TEXT)
-    time_format = _COMPACT_FORMATS.get(len(text.iloc[0]))
-    is_date = matches(text, r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[0-2]\d(?:[0-5]\d){1,2})?")
-    # A short run of numbers inside one month is the same either way, and stays numbers.
-    return time_format if is_date.mean() > 0.9 and text.str[:6].nunique() + (time_format != "%Y%m%d") > 1 else None
+    n_digits = len(text.iloc[0])
+    day = r"(?:0[1-9]|[12]\d|3[01])(?:[0-2]\d(?:[0-5]\d){1,2})?" if n_digits > 6 else ""
+    is_date = matches(text, rf"(?:19|20)\d\d(?:0[1-9]|1[0-2]){day}")
+    # Short numbers need more evidence; those inside one month or year are the same either way, and stay numbers.
+    is_telling = text.str[:6].nunique() > {6: 12, 8: 1}.get(n_digits, 0)
+    return _COMPACT_FORMATS.get(n_digits) if is_telling and is_date.mean() > 0.9 else None
 
 
 def _from_epoch(column: Column, numbers: np.ndarray, unit: str) -> pd.Series:
@@ -187,7 +198,7 @@ def _from_epoch(column: Column, numbers: np.ndarray, unit: str) -> pd.Series:
 def _from_clock(column: Column, clock: pd.Series, instants: pd.Series | None, timezone: str | None) -> Times:
     """Combine clock readings with the UTC instants that are known, placing the others in `timezone`."""
     if timezone is not None:
-        placed = clock.dt.tz_localize(timezone, ambiguous="NaT", nonexistent="NaT")
+        placed = _localized(column, clock if instants is None else clock.where(instants.isna()), timezone)
         if instants is not None:
             placed = instants.dt.tz_localize("UTC").dt.tz_convert(timezone).fillna(placed)
         return _from_instants(placed, timezone)
@@ -203,6 +214,19 @@ def _from_clock(column: Column, clock: pd.Series, instants: pd.Series | None, ti
     zone = zone_name(datetime.timezone(offsets[0])) if len(offsets) == 1 else "UTC"
     values = _to_array(instants)
     return Times(values, np.isnat(values), zone, _to_array(clock))
+
+
+def _localized(column: Column, clock: pd.Series, timezone: str) -> pd.Series:
+    """Place clock readings in a zone. The hour that autumn repeats can be told apart only in rows that are in order."""
+    placed = clock.dt.tz_localize(timezone, ambiguous="NaT", nonexistent="NaT")
+    is_repeated = placed.isna() & clock.dt.tz_localize(timezone, ambiguous="NaT", nonexistent="shift_forward").isna()
+    is_repeated &= clock.notna()
+    if is_repeated.any() and placed.dropna().is_monotonic_increasing:
+        with suppress(ValueError):
+            return clock.dt.tz_localize(timezone, ambiguous="infer", nonexistent="NaT")
+    advice = "Add their UTC offsets, or leave timezone= out to take the clock times as they are."
+    column.refuse(is_repeated, f"a time that occurs twice in {timezone}, when summer time ends", advice)
+    return placed
 
 
 def _from_instants(instants: pd.Series, timezone: str) -> Times:

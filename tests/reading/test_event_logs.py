@@ -92,6 +92,7 @@ def test_spans_without_a_stream_column_hold_for_all(write):
         ({"spans": spans(("a", 0, 9)).rename(columns={"stream": "device"})}, "no stream column"),
         ({"start": "2024-01-01"}, "times are numbers"),
         ({"time_unit": "1h"}, "unit='s'"),
+        ({"timezone": "UTC"}, "give unit="),
     ],
 )
 def test_impossible_observation_is_refused(options, message):
@@ -118,6 +119,11 @@ def test_a_frame_without_events_is_a_quiet_stream_if_its_span_is_declared(events
 def test_an_id_column_as_the_label_is_refused_with_the_limit(n_labels, n_rows):
     with pytest.raises(bg.InputError, match="limit is 1000 labels"):
         bg.read_events(pd.DataFrame({"time": range(n_rows), "label": np.arange(n_rows) % n_labels}))
+
+
+def test_a_misspelt_keyword_is_refused_even_if_nothing_is_read():
+    with pytest.raises(TypeError, match="knowlege"):
+        bg.fit_gem(bg.read_events(EVENTS), knowlege=[])
 
 
 def test_select_keeps_all_labels():

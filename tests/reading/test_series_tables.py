@@ -31,9 +31,10 @@ def assert_plain(series, variables=("a", "b")):
         FRAME.to_csv(index=False).replace("\n", ",\n"),
         FRAME.set_axis(HOURS).to_csv(),
         FRAME.assign(Datum=HOURS.strftime("%d.%m.%Y"), Uhrzeit=HOURS.strftime("%H:%M")).to_csv(index=False),
+        "# " + FRAME.to_csv(index=False),
         FRAME[["a", "b", "a"]].to_csv(index=False),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_file_saved_another_way_gives_the_same_series(content, write):
     assert_plain(bg.read_series(write(content)))
@@ -121,6 +122,46 @@ def test_calendar_steps_are_regular_and_gaps_are_kept(step, zone):
     assert list(bg.Series.from_record(series.to_record()).future_times(3)) == list(times[27:])
 
 
+def test_rows_dropped_from_a_frame_leave_a_gap():
+    assert bg.read_series(FRAME[:7].drop([3, 4])).position.tolist() == [0, 1, 2, 5, 6]
+    assert bg.read_series(pd.concat([FRAME[:3], FRAME[:3]])).position.tolist() == [0, 1, 2, 4, 5, 6]
+    assert bg.read_series(FRAME[::6]).position.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        (np.arange(24) / 256).round(3),
+        pd.period_range("2020-07", periods=24, freq="M").strftime("%Y%m").astype(int),
+        pd.period_range("2020-07", periods=24, freq="M").strftime("%m/%Y"),
+        pd.period_range("2020-07", periods=24, freq="Q").astype(str),
+    ],
+)
+def test_rounded_times_and_periods_are_regular(times):
+    assert_plain(bg.read_series(FRAME.assign(time=times)))
+
+
+def test_the_hour_that_autumn_repeats_is_placed_by_the_order_of_the_rows():
+    frame = FRAME.assign(time=pd.date_range("2024-10-27", periods=24, freq="h", tz="Europe/Berlin").tz_localize(None))
+    assert_plain(bg.read_series(frame, timezone="Europe/Berlin"))
+    with pytest.raises(bg.InputError, match="2 rows with a time that occurs twice"):
+        bg.read_series(frame[::-1], timezone="Europe/Berlin")
+
+
+def test_numbers_that_could_be_misread_are_refused(write):
+    with pytest.raises(bg.InputError, match="delimiter=' '"):
+        bg.read_series(write("a b\n1 200\n3 400\n"))
+    path = write("a;b\n1.234;5\n987;6\n")
+    with pytest.raises(bg.InputError, match="decimals or thousands"):
+        bg.read_series(path)
+    assert bg.read_series(path, decimal=",").values[:, 0].tolist() == [1234, 987]
+
+
+def test_an_unknown_keyword_is_refused_even_if_nothing_is_read():
+    with pytest.raises(TypeError, match="Did you mean 'variables'"):
+        bg.read_series(bg.read_series(FRAME), variable=["a"])
+
+
 def test_days_across_a_change_of_offset_in_text():
     days = pd.date_range("2024-03-20", periods=24, tz="Europe/Berlin")
     assert_plain(bg.read_series(FRAME.assign(time=days.astype(str))))
@@ -152,6 +193,8 @@ def test_missing_values_in_any_spelling(write):
         (FRAME.assign(b=["1.5"] * 23 + ["1,5"]), r"'b': 1 row with text.*'1,5'"),
         (FRAME.set_axis(["a", "a"], axis=1), "2 different columns named 'a'"),
         (FRAME.iloc[:0], "no rows"),
+        (FRAME.assign(subject=[1, 2] * 12), "recording='subject'"),
+        (pd.concat([FRAME, FRAME], keys=[1, 2]), "recording='id'"),
         (np.zeros((5, 200)), "transpose"),
         (np.zeros((2000, 501)), "limit of 500"),
         (np.zeros((3, 10**6)), "transpose"),

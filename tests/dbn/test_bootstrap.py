@@ -1,0 +1,143 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesgem as bg
+from bayesgem.dbn.resampling import Scheme
+from tests.dbn.examples import PUBLISHED, catchment, noise
+
+
+def assert_same(first, second):
+    pd.testing.assert_frame_equal(first.edges, second.edges, check_exact=True)
+    np.testing.assert_array_equal(first.stability, second.stability)
+    pd.testing.assert_frame_equal(first.response("rain", "river"), second.response("rain", "river"), check_exact=True)
+
+
+def test_real_edges_are_stable_and_others_are_not(ensemble):
+    assert list(ensemble.edges.columns) == ["cause", "effect", "lag", "strength", "stability", "direction_undecided"]
+    assert ensemble.edges["stability"].min() >= 0.9
+    assert not ensemble.edges["direction_undecided"].any()
+    assert (ensemble.stability > 0.6).sum() == 3
+    assert (len(ensemble), ensemble.converged) == (20, True)
+    assert "not the probability" in ensemble.summary()
+
+
+def test_a_marginal_edge_comes_and_goes(mode):
+    series = noise()
+    series["b"] += 0.15 * series["a"].shift(1, fill_value=0)
+    stability = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(30).stability
+    assert 0.15 < stability.sel(cause="a", effect="b", lag=1) < 0.97
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_linear_normal_chain_has_no_direction(mode, seed):
+    series = noise(seed=seed)
+    series["b"] += 0.8 * series["a"]
+    series["c"] += 0.8 * series["b"]
+    edges = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(10).edges.query("lag == 0")
+    assert len(edges) >= 2
+    assert edges["direction_undecided"].all()
+
+
+def test_resamples_choose_their_own_order(mode):
+    series = noise().assign(b=lambda frame: frame.b + 0.8 * frame.a)
+    stability = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(30).stability.sel(lag=0)
+    forward, backward = stability.sel(cause="a", effect="b"), stability.sel(cause="b", effect="a")
+    assert forward + backward == pytest.approx(1)
+    assert min(forward, backward) >= 0.1
+
+
+@pytest.mark.parametrize(
+    ("effect", "knowledge"),
+    [
+        (lambda s: s.b + s.a + s.c, ()),
+        (lambda s: 0.5 * s.b + s.a**2, ()),
+        (lambda s: s.b + s.a, bg.Forbid(cause="b", effect="a")),
+    ],
+    ids=["collider", "shape", "statement"],
+)
+def test_what_decides_a_direction(effect, knowledge):
+    edges = bg.fit_dbn(noise().assign(b=effect), max_lag=2, knowledge=knowledge).bootstrap(10).edges
+    assert set(edges["effect"]) == {"b"}
+    assert not edges["direction_undecided"].any()
+
+
+def test_hard_statements_hold_in_every_resample(mode):
+    knowledge = [bg.Require(cause="wind", effect="rain", lag=0), bg.Forbid(cause="rain", effect="river")]
+    stability = bg.fit_dbn(catchment(), max_lag=2, knowledge=knowledge, **mode).bootstrap(5).stability
+    assert stability.sel(cause="wind", effect="rain", lag=0) == 1
+    assert stability.sel(cause="rain", effect="river").sum() == 0
+
+
+def test_the_band_of_a_linear_effect_is_as_wide_as_its_standard_error():
+    series = noise()
+    series["b"] += series["a"].shift(1, fill_value=0)
+    curve = bg.fit_dbn(series, max_lag=2).bootstrap(60).response("a", "b", 1)
+    exact = 2 * 1.645 * np.sqrt((1 + curve["value"] ** 2) / 498)
+    np.testing.assert_allclose(curve["upper"] - curve["lower"], exact, rtol=0.35)
+    assert curve["response"].between(curve["lower"], curve["upper"]).all()
+
+
+def test_ensemble_forecasts_agree_with_the_fit(fit, ensemble):
+    ours, theirs = ensemble.forecast(catchment(), 3), fit.forecast(catchment(), 3)
+    width = theirs["upper"] - theirs["lower"]
+    assert ((ours["mean"] - theirs["mean"]).abs() < 0.1 * width).all()
+    np.testing.assert_allclose(ours["upper"] - ours["lower"], width, rtol=0.15)
+
+
+def test_blocks_are_runs_and_recordings_are_whole():
+    recording, rng = np.repeat(np.arange(10), 20), np.random.default_rng(0)
+    counts = Scheme(recording, 25).counts(rng)
+    assert counts.sum() == 200
+    assert np.count_nonzero(np.diff(counts)) <= 2 * 8
+    counts = Scheme(recording, None).counts(rng).reshape(10, 20)
+    assert (counts == counts[:, :1]).all()
+    assert counts[:, 0].sum() == 10
+
+
+def test_many_recordings_are_drawn_whole():
+    fit = bg.fit_dbn([catchment(42, seed) for seed in range(12)], max_lag=2)
+    assert fit.bootstrap(3).block_length is None
+    assert fit.bootstrap(3, block_length=9).block_length == 9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n": 0}, "n=0"),
+        ({"resample": "rows"}, "'blocks', 'recordings'"),
+        ({"resample": "recordings"}, "two or more recordings"),
+        ({"block_length": 400}, "from 1 to 249"),
+    ],
+)
+def test_bad_options_are_named(fit, options, message):
+    with pytest.raises(bg.InputError, match=message):
+        fit.bootstrap(**options)
+
+
+def test_both_solvers_resample_alike():
+    first, second = (bg.fit_dbn(catchment(), max_lag=2, solver=s, **PUBLISHED).bootstrap(5) for s in ("lbfgsb", "auto"))
+    np.testing.assert_allclose(first.stability, second.stability, atol=0.21)
+    np.testing.assert_allclose(first.response("rain", "river"), second.response("rain", "river"), rtol=0.01)
+
+
+def test_workers_change_nothing(fit, ensemble, mode):
+    pd.testing.assert_frame_equal(
+        bg.fit_dbn(catchment(), max_lag=2, n_jobs=2, **mode).edges, fit.edges, check_exact=True
+    )
+    assert_same(fit.bootstrap(20, n_jobs=2), ensemble)
+    assert not fit.bootstrap(20, seed=1).response("rain", "river").equals(ensemble.response("rain", "river"))
+
+
+def test_a_dask_cluster_gives_the_serial_result():
+    distributed = pytest.importorskip("distributed")
+    serial = bg.fit_dbn(catchment(), max_lag=2)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        with joblib.parallel_config(backend="dask"):
+            spread = bg.fit_dbn(catchment(), max_lag=2)
+            ensemble = spread.bootstrap(12)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2
+    pd.testing.assert_frame_equal(spread.edges, serial.edges, check_exact=True)
+    assert_same(ensemble, serial.bootstrap(12))

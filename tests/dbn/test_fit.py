@@ -1,0 +1,189 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesgem as bg
+from bayesgem.simulate.series import lorenz96, random_dbn
+from tests.dbn.examples import CATCHMENT_EDGES, PUBLISHED, catchment, edge_set, noise
+
+
+def test_every_output_points_from_cause_to_effect(fit, ensemble):
+    assert list(fit.edges.columns) == ["cause", "effect", "lag", "strength"]
+    assert edge_set(fit) == edge_set(ensemble) == CATCHMENT_EDGES
+    assert fit.strengths.dims == ("lag", "cause", "effect")
+    assert list(fit.strengths.cause) == ["rain", "river", "wind", "level"]
+    for cube in (fit.strengths, ensemble.stability):
+        assert cube.sel(lag=2, cause="rain", effect="river") > 0.9
+        assert cube.sel(lag=2, cause="river", effect="rain") < 0.3
+    assert set(fit.to_networkx().edges(keys=True)) == CATCHMENT_EDGES
+    assert '"rain" -> "river"' in fit.to_dot()
+    assert '"river" -> "rain"' not in fit.to_dot()
+    assert np.ptp(fit.response("rain", "river", 2)["response"]) > 30
+    assert np.ptp(fit.response("river", "rain", 2)["response"]) < 1
+    assert ["rain", "river", "2"] in [line.split()[:3] for line in repr(fit).splitlines()]
+
+
+def test_edges_are_the_strengths_above_the_threshold(fit):
+    table = fit.strengths.to_dataframe().reset_index().query("strength > @fit.threshold")
+    assert set(zip(table.cause, table.effect, table.lag, strict=True)) == edge_set(fit)
+    assert fit.converged
+    assert len(fit.rejected)
+    assert fit.rejected["strength"].max() < fit.threshold
+
+
+def test_rejected_edges_fall_short_of_the_evidence_they_need():
+    fit = bg.fit_dbn(catchment(), max_lag=2)
+    assert (fit.rejected["evidence"] < fit.rejected["needed"]).all()
+    assert fit.rejected["evidence"].is_monotonic_decreasing
+    assert fit.evidence.sel(lag=2, cause="rain", effect="river") > 100
+    assert (fit.l1, fit.l2) == (0.0071, 0.014)
+
+
+@pytest.mark.parametrize("case", ["index_10_1", "additive_10_2", "poisson_10_1"])
+def test_the_published_settings_reach_the_authors_objective(shared_data, case):
+    folder = shared_data / "series" / "simulated"
+    reference = pd.read_csv(folder / "reference.csv", index_col="case").loc[case]
+    fit = bg.fit_dbn(folder / case / "series.csv", max_lag=3, **PUBLISHED)
+    assert 0.98 < fit.objective / reference["objective"] < 1.002
+    assert bg.compare(fit.edges, folder / case / "truth.csv")["f1"] > reference["f1"] - 0.05
+
+
+@pytest.mark.parametrize(("kind", "floor"), [("additive", 0.88), ("index", 0.9), ("poisson", 0.7)])
+def test_defaults_recover_a_random_network(kind, floor):
+    series, truth = random_dbn(kind, seed=11)
+    assert bg.compare(bg.fit_dbn(series, max_lag=3).edges, truth)["f1"] > floor
+
+
+def test_second_hand_effects_in_a_flow_are_left_out():
+    series, truth = lorenz96(seed=3)
+    fit = bg.fit_dbn(series, max_lag=1)
+    assert bg.compare(fit.edges, truth)["f1"] > 0.97
+    assert np.isinf(fit.rejected["needed"].iloc[0])
+
+
+def test_a_weak_shortcut_beside_a_strong_linear_path_is_kept():
+    series = noise()
+    for row in range(1, len(series)):
+        a, b, c, _ = series.iloc[row - 1]
+        series.iloc[row, :3] += [0.5 * a, 0.5 * b + 2 * a, 0.5 * c + 2 * b + 0.4 * a]
+    assert ("a", "c", 1) in edge_set(bg.fit_dbn(series, max_lag=2))
+
+
+@pytest.mark.parametrize(
+    ("effect", "expected"),
+    [
+        (lambda s: s.a.shift(1) ** 2, {("a", "d", 1)}),
+        (lambda s: s.a**2, {("a", "d", 0)}),
+        (lambda s: s.a.shift(1) * s.b.shift(2), {("a", "d", 1), ("b", "d", 2)}),
+        (lambda s: np.sin(3 * s.a.shift(2)) * 2, {("a", "d", 2)}),
+    ],
+    ids=["square", "instant square", "product", "wave"],
+)
+def test_effects_without_any_correlation_are_found(effect, expected):
+    series = noise()
+    series["d"] += effect(series).fillna(0)
+    assert edge_set(bg.fit_dbn(series, max_lag=2)) == expected
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_one_random_walk_driving_the_changes_of_another_is_found(lag):
+    steps = noise()
+    steps["b"] += 0.5 * steps["a"].shift(lag, fill_value=0)
+    edges = bg.fit_dbn(steps.cumsum(), max_lag=2).edges.query("cause != effect")
+    assert set(edges["cause"]) | set(edges["effect"]) == {"a", "b"}
+    assert sorted(edges["lag"]) == [lag, lag + 1]
+
+
+def test_a_switch_that_is_rarely_on_is_found():
+    series = noise()
+    series["a"] = series.index.isin([40, 133, 207, 310, 398, 451]).astype(float)
+    series["b"] += 8 * series["a"].shift(1, fill_value=0)
+    assert edge_set(bg.fit_dbn(series, max_lag=2)) == {("a", "b", 1)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_is_not_normal_orients_a_linear_edge(seed):
+    series = pd.DataFrame(np.random.default_rng(seed).uniform(size=(500, 4)), columns=list("abcd"))
+    series["b"] += 0.8 * series["a"]
+    assert ("a", "b", 0) in edge_set(bg.fit_dbn(series, max_lag=2))
+
+
+@pytest.mark.parametrize("solver", ["lbfgsb", "device"])
+def test_lag_zero_is_acyclic_at_any_threshold(solver):
+    series = noise().add(noise(seed=1)["a"], axis=0)
+    edges = bg.fit_dbn(series, max_lag=2, l1=1e-4, l2=0.01, threshold=0, solver=solver).edges.query("lag == 0")
+    assert len(edges) == 6
+    assert nx.is_directed_acyclic_graph(nx.DiGraph(zip(edges.cause, edges.effect, strict=True)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [PUBLISHED | {"l1": [0.005, 0.005, 5]}, PUBLISHED | {"threshold": (0.3, 0.3, 50)}, {"l1": [0.005, 0.005, 5]}],
+)
+def test_penalties_and_thresholds_act_per_lag(options):
+    assert edge_set(bg.fit_dbn(catchment(), max_lag=2, **options)) == CATCHMENT_EDGES - {("rain", "river", 2)}
+
+
+@pytest.mark.parametrize("options", [{}, {"l1": 0.002, "l2": 0.002, "threshold": 0.3}])
+def test_two_hidden_layers(options):
+    fit = bg.fit_dbn(catchment(), max_lag=2, hidden=(6, 3), **options)
+    assert edge_set(fit) == CATCHMENT_EDGES
+    assert (fit.predict()["river"] - catchment()["river"]).std() < 5.5
+
+
+def test_max_lag_is_chosen_from_the_data_and_covers_the_statements():
+    assert bg.fit_dbn(catchment()).max_lag == 2
+    assert bg.fit_dbn(noise()).max_lag == 1
+    assert bg.fit_dbn(noise(), knowledge=bg.Forbid(cause="a", effect="b", lag=2)).max_lag == 2
+    seasonal = noise()
+    seasonal["b"] += 0.5 * seasonal["a"].shift(7, fill_value=0)
+    assert edge_set(bg.fit_dbn(seasonal, max_lag="auto")) == {("a", "b", 7)}
+
+
+def test_no_lags_and_a_single_variable():
+    series = noise()
+    series["c"] += series["a"] + series["b"]
+    fit = bg.fit_dbn(series, max_lag=0)
+    assert edge_set(fit) == {("a", "c", 0), ("b", "c", 0)}
+    assert fit.forecast(series, 2)["mean"].abs().max() < 0.3
+    assert fit.predict().abs().max().max() < 0.3
+    assert edge_set(bg.fit_dbn(catchment()[["level"]], max_lag=1)) == {("level", "level", 1)}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_lag": -1}, "max_lag=-1"),
+        ({"max_lag": 1.5}, "whole number"),
+        ({"max_lag": True}, "whole number"),
+        ({"l1": -0.1}, "l1=-0.1"),
+        ({"l1": [0.1, 0.1]}, "needs 3"),
+        ({"l1": [0.1, 0.1], "max_lag": "auto"}, "max_lag=1"),
+        ({"l2": [0.1, 0.1, 0.1]}, "l2="),
+        ({"threshold": np.nan}, "threshold=nan"),
+        ({"threshold": "high"}, "threshold='high'"),
+        ({"hidden": 0}, "hidden=0"),
+        ({"hidden": []}, "hidden="),
+        ({"solver": "adam"}, "'lbfgsb', 'device'"),
+        ({"seed": -1}, "seed=-1"),
+        ({"n_jobs": 0}, "n_jobs=0"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(bg.InputError, match=message):
+        bg.fit_dbn(catchment(), **({"max_lag": 2} | options))
+
+
+def test_names_stay_text_in_html():
+    html = bg.fit_dbn(catchment().rename(columns={"rain": "<b>"}), max_lag=2)._repr_html_()
+    assert "&lt;b&gt;" in html
+    assert "<b>" not in html
+
+
+def test_progress_goes_to_standard_error_on_request(capsys):
+    bg.fit_dbn(catchment(), max_lag=2)
+    assert capsys.readouterr() == ("", "")
+    bg.fit_dbn(catchment(), max_lag=2, progress=True)
+    output = capsys.readouterr()
+    assert (output.out, "Fitting" in output.err) == ("", True)

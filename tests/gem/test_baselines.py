@@ -1,0 +1,123 @@
+"""What real logs do that must not make false edges, and what these guards must not hide."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesgem as bg
+from bayesgem import simulate
+from bayesgem.gem.baselines import CONCENTRATIONS, Factor
+
+INDEPENDENT = simulate.EventModel(rates={"A": 0.05, "B": 0.1, "C": 0.2})
+HOURS = {"rhythm": np.where((np.arange(24) >= 9) & (np.arange(24) < 17), 2.6, 0.2), "period": 24}
+UNEVEN = {"activity": np.random.default_rng(0).lognormal(0, 0.7, 20)}
+
+
+def draw(**options):
+    return simulate.events(INDEPENDENT, **{"n_streams": 20, "duration": 480, **options})
+
+
+def dated(log, step="s"):
+    frame = log.to_frame()
+    return frame.assign(time=(pd.Timestamp("2026-01-05") + pd.to_timedelta(frame["time"], unit="h")).dt.floor(step))
+
+
+def test_even_streams_get_a_shared_baseline():
+    fit = bg.fit_gem(draw())
+    assert fit.edges.empty
+    assert not fit.baselines.any(axis=None)
+    assert fit.summary().facts["baseline"].startswith("shared")
+
+
+def test_uneven_streams_make_no_edges_and_auto_says_why():
+    log = draw(**UNEVEN)
+    fit = bg.fit_gem(log)
+    assert fit.edges.empty
+    assert fit.baselines["stream_sd"].between(0.35, 1.1).all()
+    assert "per stream for 3 labels" in fit.summary()
+    assert len(bg.fit_gem(log, score="bic").edges) >= 3
+
+
+@pytest.mark.parametrize("baseline", ["auto", ["stream", "1D"]])
+def test_working_hours_make_no_edges(baseline):
+    fit = bg.fit_gem(dated(draw(**HOURS, **UNEVEN)), baseline=baseline)
+    assert fit.edges.empty
+    assert fit.period == pd.Timedelta(days=1)
+    assert (fit.baselines[["stream_sd", "period_sd"]] > 0.3).all(axis=None)
+
+
+def test_a_period_is_found_in_plain_numbers():
+    fit = bg.fit_gem(draw(**HOURS))
+    assert fit.edges.empty
+    assert fit.period == pytest.approx(24, rel=1e-3)
+
+
+def test_weekends_are_found_on_top_of_the_hours():
+    week = np.outer([1, 1, 1, 1, 1, 0.1, 0.1], HOURS["rhythm"]).ravel()
+    fit = bg.fit_gem(dated(draw(rhythm=week, period=168, duration=840)))
+    assert fit.edges.empty
+    assert fit.period == pd.Timedelta(days=7)
+
+
+def test_dates_without_times_make_no_edges():
+    fit = bg.fit_gem(dated(draw(duration=2400), "D"))
+    assert fit.edges.empty
+    assert (fit.window_probabilities["window"] % pd.Timedelta(days=1) == pd.Timedelta(0)).all()
+
+
+def test_a_declared_outage_makes_no_edges_and_adds_no_exposure():
+    log = draw()
+    spans = pd.DataFrame(
+        [(s, *own) for s in log.streams for own in ((0, 200), (300, 480))], columns=["stream", "start", "end"]
+    )
+    fit = bg.fit_gem(log.to_frame().query("time <= 200 or time >= 300"), spans=spans)
+    assert fit.edges.empty
+    np.testing.assert_allclose(fit.rates["duration"], 20 * 380)
+
+
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_thousands_of_short_streams_without_spans_make_no_edges(spread):
+    activity = np.random.default_rng(0).lognormal(0, spread, 2000)
+    assert bg.fit_gem(draw(n_streams=2000, duration=12, activity=activity).to_frame()).edges.empty
+
+
+def test_a_label_that_closes_every_case_keeps_its_parent():
+    model = simulate.EventModel(
+        parents={"close": {"A": 1}}, rates={"A": 0.3, "B": 0.5, "close": {(): 0.02, ("A",): 0.8}}
+    )
+    frame = simulate.events(model, n_streams=300, duration=100).to_frame()
+    closed = frame["time"].where(frame["label"] == "close").groupby(frame["stream"]).transform("min")
+    edge = bg.fit_gem(frame[frame["time"] <= closed]).edges.set_index(["cause", "effect"]).loc["A", "close"]
+    assert edge["window"] == pytest.approx(1, rel=0.2)
+    assert 20 < edge["rate_ratio"] < 80
+
+
+def test_a_rare_sharp_trigger_is_found_with_its_window_and_rate():
+    model = simulate.EventModel(parents={"B": {"A": 0.5}}, rates={"A": 0.004, "B": {(): 0.01, ("A",): 10.0}, "C": 0.2})
+    fit = bg.fit_gem(simulate.events(model, n_streams=5, duration=1000))
+    assert fit.graph["B"] == (("A", pytest.approx(0.5, rel=0.1)),)
+    assert fit.rates.query("effect == 'B'")["mean"].tolist() == pytest.approx([0.01, 10], rel=0.35)
+
+
+def test_the_evidence_for_multipliers_is_negative_binomial():
+    count, expected = np.array([0, 3, 11]), np.array([1.5, 4.0, 2.0])
+    evidence = Factor(count, True, np.arange(3)).log_evidence(expected)
+    poisson = stats.poisson.logpmf(count, expected).sum()
+    mixed = [stats.nbinom.logpmf(count, a, a / (a + expected)).sum() for a in CONCENTRATIONS]
+    np.testing.assert_allclose(evidence[:-1] - evidence[-1], mixed - poisson)
+
+
+def test_a_slow_trend_makes_no_edges():
+    fit = bg.fit_gem(draw(n_streams=3, duration=4000, rhythm=np.geomspace(0.3, 3, 40), period=4000))
+    assert fit.edges.empty
+    assert (fit.baselines["drift_sd"] > 0.2).all()
+
+
+def test_evidence_is_discounted_when_effects_fade_and_not_when_they_are_flat():
+    def dispersion(windows, rates):
+        model = simulate.EventModel(parents={"B": {"A": windows}}, rates={"A": 0.05, "B": {(): 0.05, **rates}})
+        return bg.fit_gem(simulate.events(model, duration=20_000)).dispersion
+
+    assert dispersion(3, {("A",): 1.0}) < 1.1
+    assert dispersion([1, 3, 9], {("A<=1",): 2.0, ("A<=3",): 0.8, ("A<=9",): 0.2}) > 2

@@ -1,13 +1,15 @@
 from . import plots, simulate
-from .dbn.bootstrap import DBNEnsemble
+from .dbn.bootstrap.ensemble import DBNEnsemble
 from .dbn.fit import DBNFit
 from .dbn.learn import fit_dbn
-from .dbn.series import Series, read_series
+from .dbn.series.reading import read_series
+from .dbn.series.series import Series
 from .errors import ConvergenceWarning, DataWarning, InputError
-from .gem.events import EventLog, read_events
 from .gem.fit import GEMFit
 from .gem.learn import fit_gem
-from .gem.priors import GammaPrior, PoissonPrior
+from .gem.log.event_log import EventLog
+from .gem.log.reading import read_events
+from .gem.rates.priors import GammaPrior, PoissonPrior
 from .gem.weights import choose_weight
 from .graphs import compare
 from .knowledge import Depends, Forbid, Independent, Inequality, LessLikely, MoreLikely, Require, read_knowledge

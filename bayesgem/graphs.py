@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .display import short
-from .errors import InputError
-from .messages import counted
-from .tables import FileOptions, Source, is_source, open_table, read_numbers
+from bayesgem.display import short
+from bayesgem.errors import InputError
+from bayesgem.messages import counted
+from bayesgem.tables import FileOptions, Source, is_source, open_table, read_numbers
 
 if TYPE_CHECKING:
     import networkx

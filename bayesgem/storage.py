@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .errors import InputError
+from bayesgem.errors import InputError
 
 FORMAT_VERSION = 1
 # The file ends with this mark and a checksum of the netCDF content before it. netCDF readers ignore both.

@@ -9,7 +9,7 @@ import scipy.optimize
 
 from bayesgem.dbn.design import lagged
 from bayesgem.dbn.network import Layout, edge_strengths, split, unflatten
-from bayesgem.dbn.objective import Problem, value_and_gradient
+from bayesgem.dbn.penalised.objective import Problem, value_and_gradient
 
 
 class Baseline(NamedTuple):

@@ -7,9 +7,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ..errors import InputError
-from .interrupts import on_interrupt
-from .parser import build_parser, in_shell_terms
+from bayesgem.cli.interrupts import on_interrupt
+from bayesgem.cli.parser import build_parser, in_shell_terms
+from bayesgem.errors import InputError
 
 _BAD_INPUT, _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 1, 130, 141
 
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 warnings.simplefilter("ignore", category)
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _report("warning", message)
-            from .commands import COMMANDS
+            from bayesgem.cli.commands import COMMANDS
 
             COMMANDS[command](options)
             sys.stdout.flush()

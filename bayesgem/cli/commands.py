@@ -8,12 +8,11 @@ from typing import Any
 import pandas as pd
 
 import bayesgem as bg
-
-from ..display import table_text
-from ..errors import DataWarning, InputError
-from ..knowledge import resolve
-from ..messages import counted
-from .output import Writer, check_destination, csv_writer, graph_writer, print_result, write_files
+from bayesgem.cli.output import Writer, check_destination, csv_writer, graph_writer, print_result, write_files
+from bayesgem.display import table_text
+from bayesgem.errors import DataWarning, InputError
+from bayesgem.knowledge import resolve
+from bayesgem.messages import counted
 
 Options = dict[str, Any]
 
@@ -88,7 +87,7 @@ def show(options: Options) -> None:
 
 def demo(options: Options) -> None:
     """Run both learners on simulated examples."""
-    from .demo import run_demo
+    from bayesgem.cli.demo import run_demo
 
     if options.get("seed", 0) < 0:
         raise InputError(f"--seed must be at least 0, not {options['seed']}.")

@@ -7,10 +7,9 @@ from typing import Any
 import pandas as pd
 
 import bayesgem as bg
-
-from ..display import short, table_text
-from ..knowledge import Statement
-from ..simulate import EventModel, events, random_dbn
+from bayesgem.display import short, table_text
+from bayesgem.knowledge import Statement
+from bayesgem.simulate import EventModel, events, random_dbn
 
 # Rates are per day, and windows are in days.
 _CLINIC = EventModel(

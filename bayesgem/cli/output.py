@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..display import table_text
-from ..errors import InputError
-from ..storage import replacing
-from .interrupts import on_interrupt
+from bayesgem.cli.interrupts import on_interrupt
+from bayesgem.display import table_text
+from bayesgem.errors import InputError
+from bayesgem.storage import replacing
 
 Writer = Callable[[Path], object]
 

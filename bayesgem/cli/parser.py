@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any, NoReturn
 
-from .. import __version__
+from bayesgem import __version__
 
 _EXAMPLES = {
     None: """

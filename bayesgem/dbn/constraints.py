@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from bayesgem.dbn.acyclic import is_acyclic
 from bayesgem.dbn.design import Design
-from bayesgem.dbn.edge_prior import Beliefs
+from bayesgem.dbn.selection.edge_prior import Beliefs
 from bayesgem.errors import InputError
 from bayesgem.knowledge import Depends, Forbid, Independent, Require
 

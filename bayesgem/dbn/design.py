@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesgem.dbn import missing
 from bayesgem.dbn.scaling import MIN_OBSERVATIONS, Scaling, measure
-from bayesgem.dbn.series import Series
+from bayesgem.dbn.series.series import Series
 from bayesgem.errors import InputError
 from bayesgem.messages import counted, listed, quoted
 

@@ -14,7 +14,7 @@ from bayesgem.dbn.design import Design, build_design
 from bayesgem.dbn.outcome import Outcome
 from bayesgem.dbn.prediction import Surroundings
 from bayesgem.dbn.scaling import Scaling
-from bayesgem.dbn.series import Series
+from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings
 from bayesgem.dbn.threads import single_threaded
 from bayesgem.dbn.verdicts import judge
@@ -23,7 +23,7 @@ from bayesgem.display import Summary
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayesgem.dbn.bootstrap import DBNEnsemble
+    from bayesgem.dbn.bootstrap.ensemble import DBNEnsemble
 
 _N_REJECTED = 20
 
@@ -233,7 +233,7 @@ class DBNFit(Presentable):
         n_jobs
             Workers for joblib. The result does not depend on it.
         """
-        from bayesgem.dbn.bootstrap import bootstrap
+        from bayesgem.dbn.bootstrap.ensemble import bootstrap
 
         return bootstrap(self, n, seed, resample, block_length, n_jobs, progress)
 

@@ -7,10 +7,11 @@ from typing import Any, cast
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.design import build_design
 from bayesgem.dbn.fit import DBNFit
-from bayesgem.dbn.lags import choose_max_lag, longest_lag
 from bayesgem.dbn.outcome import MAX_SELECTION_ROWS
 from bayesgem.dbn.prediction import surroundings_of
-from bayesgem.dbn.series import Series, read_series
+from bayesgem.dbn.selection.lags import choose_max_lag, longest_lag
+from bayesgem.dbn.series.reading import read_series
+from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import MAX_LAG, Settings, check_jobs, checked_settings
 from bayesgem.dbn.structure import Task, learn_structure
 from bayesgem.dbn.threads import single_threaded

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgem.dbn.design import Design
-from bayesgem.dbn.evidence import InputTraits
 from bayesgem.dbn.network import Network
-from bayesgem.dbn.parents import Sample
+from bayesgem.dbn.selection.evidence import InputTraits
+from bayesgem.dbn.selection.parents import Sample
 
 MAX_SELECTION_ROWS = 50_000
 _LEAST_NOVELTY = 1e-4

@@ -12,7 +12,8 @@ from bayesgem.dbn import prediction
 from bayesgem.dbn.design import lagged, window_ends
 from bayesgem.dbn.network import Network
 from bayesgem.dbn.scaling import centres_from_the_past
-from bayesgem.dbn.series import Series, read_series
+from bayesgem.dbn.series.reading import read_series
+from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import whole_number
 from bayesgem.display import short
 from bayesgem.errors import InputError

@@ -5,14 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from bayesgem.dbn.bootstrap import DBNEnsemble
+from bayesgem.dbn.bootstrap.ensemble import DBNEnsemble
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.fit import DBNFit, Presentable
 from bayesgem.dbn.network import Network
 from bayesgem.dbn.outcome import Outcome
 from bayesgem.dbn.prediction import Surroundings
 from bayesgem.dbn.scaling import Scaling
-from bayesgem.dbn.series import Series
+from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import Settings
 from bayesgem.errors import InputError
 from bayesgem.knowledge import statements_from_json, statements_to_json

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesgem.dbn.series import Series
+from bayesgem.dbn.series.series import Series
 
 _ROUNDING = 1e-13  # a spread this small against the values themselves is rounding error
 MIN_OBSERVATIONS = 10

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bayesgem.dbn import penalised
 from bayesgem.dbn.acyclic import ancestors, greedy_order
-from bayesgem.dbn.child import to_network
 from bayesgem.dbn.constraints import (
     DEFAULT_MIN_STRENGTH,
     Constraints,
@@ -19,11 +17,13 @@ from bayesgem.dbn.constraints import (
 )
 from bayesgem.dbn.design import Design, row_weights
 from bayesgem.dbn.network import Network, edge_strengths, resize, units_in_use
-from bayesgem.dbn.objective import Problem
 from bayesgem.dbn.outcome import Outcome, sample_of
-from bayesgem.dbn.parents import graph_of
-from bayesgem.dbn.penalised import Limits, PenalisedFit
-from bayesgem.dbn.selection import Selection, select_graph
+from bayesgem.dbn.penalised import lagrangian as penalised
+from bayesgem.dbn.penalised.lagrangian import Limits, PenalisedFit
+from bayesgem.dbn.penalised.objective import Problem
+from bayesgem.dbn.selection.child import to_network
+from bayesgem.dbn.selection.graph import Selection, select_graph
+from bayesgem.dbn.selection.parents import graph_of
 from bayesgem.dbn.settings import PerLag, Settings, by_input
 from bayesgem.knowledge import Depends, Require
 

@@ -8,11 +8,11 @@ import pandas as pd
 from bayesgem.dbn.acyclic import ancestors
 from bayesgem.dbn.constraints import EdgeStatement, inputs_of
 from bayesgem.dbn.design import Design
-from bayesgem.dbn.directions import DECISIVE, turn
-from bayesgem.dbn.edge_prior import initial_cost
 from bayesgem.dbn.outcome import Outcome, sample_of
-from bayesgem.dbn.parents import Family, Sample, assess_parents
 from bayesgem.dbn.prediction import effect_size
+from bayesgem.dbn.selection.directions import DECISIVE, turn
+from bayesgem.dbn.selection.edge_prior import initial_cost
+from bayesgem.dbn.selection.parents import Family, Sample, assess_parents
 from bayesgem.dbn.settings import Settings
 from bayesgem.knowledge import Depends, Forbid, Require, statement_table
 

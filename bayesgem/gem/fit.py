@@ -9,17 +9,18 @@ from typing import Any
 
 import pandas as pd
 
-from .. import display, graphs, storage
-from ..messages import counted, listed
-from . import checks, forecasting, prediction
-from .events import EventLog
-from .label_model import LabelModel
-from .model_builder import ModelBuilder
-from .options import check_label
-from .posterior import MAX_SPREAD
-from .rates import rate_table
-from .separation import is_separated
-from .summaries import Parents
+from bayesgem import display, graphs, storage
+from bayesgem.gem.log.event_log import EventLog
+from bayesgem.gem.options import check_label
+from bayesgem.gem.prediction import checks, forecasting
+from bayesgem.gem.prediction import intensity as prediction
+from bayesgem.gem.rates.estimates import rate_table
+from bayesgem.gem.rates.label_model import LabelModel
+from bayesgem.gem.search.model_builder import ModelBuilder
+from bayesgem.gem.search.posterior import MAX_SPREAD
+from bayesgem.gem.search.separation import is_separated
+from bayesgem.gem.states.summaries import Parents
+from bayesgem.messages import counted, listed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -98,7 +99,7 @@ class GEMFit:
     @cached_property
     def model(self) -> Callable[[], None]:
         """The selected graph as a NumPyro model without arguments. Its site "rate" is in the order of `rates`."""
-        from .model import numpyro_model
+        from bayesgem.gem.inference.model import numpyro_model
 
         return numpyro_model(self._models)
 
@@ -112,7 +113,7 @@ class GEMFit:
         method : {"auto", "nuts", "svi"}
             "auto" draws exactly where a label's posterior is conjugate, and uses NUTS elsewhere.
         """
-        from .sampling import sample
+        from bayesgem.gem.inference.sampling import sample
 
         return sample(self._models, self.log.streams, draws, chains=chains, method=method, seed=seed)
 
@@ -167,7 +168,7 @@ class GEMFit:
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """Draw the selected graph and return the axes; see `bayesgem.plots.event_graph`."""
-        from ..plots import event_graph
+        from bayesgem.plots import event_graph
 
         return event_graph(self, ax=ax, **options)
 
@@ -179,7 +180,7 @@ class GEMFit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with the log that it was fitted on, to a netCDF file that `bayesgem.load` reads."""
-        from .saving import to_record
+        from bayesgem.gem.saving import to_record
 
         storage.write(path, to_record(self))
 

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from ..errors import ConvergenceWarning, InputError
-from ..knowledge import Knowledge
-from ..messages import counted
-from ..progress import progress_bar
-from .edges import edge_tables, select
-from .events import read_events
-from .fit import GEMFit
-from .model_builder import ModelBuilder
-from .options import SCORES, check_choice, check_whole, choose_baseline, make_problem
-from .posterior import MAX_SPREAD, LabelPosterior, sample_graphs
-from .priors import Prior
-from .problem import Problem
-from .search import PaperSearch, search
-from .summaries import Summary
-from .timeline import lay_out
-from .verdicts import Judge
+from bayesgem.errors import ConvergenceWarning, InputError
+from bayesgem.gem.fit import GEMFit
+from bayesgem.gem.log.reading import read_events
+from bayesgem.gem.options import SCORES, check_choice, check_whole, choose_baseline, make_problem
+from bayesgem.gem.rates.priors import Prior
+from bayesgem.gem.search.edges import edge_tables, select
+from bayesgem.gem.search.greedy import PaperSearch, search
+from bayesgem.gem.search.model_builder import ModelBuilder
+from bayesgem.gem.search.posterior import MAX_SPREAD, LabelPosterior, sample_graphs
+from bayesgem.gem.search.problem import Problem
+from bayesgem.gem.search.verdicts import Judge
+from bayesgem.gem.states.summaries import Summary
+from bayesgem.gem.states.timeline import lay_out
+from bayesgem.knowledge import Knowledge
+from bayesgem.messages import counted
+from bayesgem.progress import progress_bar
 
 # Below this many events times labels, threads would spend their time waiting for Python's lock.
 _WORTH_THREADS = 1_000_000

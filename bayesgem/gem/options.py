@@ -6,16 +6,23 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from ..errors import InputError
-from ..knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
-from ..messages import listed, quoted, suggestion
-from .baselines import Baseline
-from .priors import GammaPrior, PoissonPrior, Prior
-from .problem import Problem
-from .rhythm import find_cycle
-from .search import PAPER_SCORES
-from .summaries import MAX_PARENTS, Parents, Summary, level_names, number_of_states, windows_by_parent
-from .timeline import Timeline
+from bayesgem.errors import InputError
+from bayesgem.gem.rates.priors import GammaPrior, PoissonPrior, Prior
+from bayesgem.gem.search.baselines import Baseline
+from bayesgem.gem.search.greedy import PAPER_SCORES
+from bayesgem.gem.search.problem import Problem
+from bayesgem.gem.states.rhythm import find_cycle
+from bayesgem.gem.states.summaries import (
+    MAX_PARENTS,
+    Parents,
+    Summary,
+    level_names,
+    number_of_states,
+    windows_by_parent,
+)
+from bayesgem.gem.states.timeline import Timeline
+from bayesgem.knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
+from bayesgem.messages import listed, quoted, suggestion
 
 SCORES = ("marginal", *PAPER_SCORES)
 # BG and BGPi have no other brake on the number of parents. This is the middle of the paper's grid.

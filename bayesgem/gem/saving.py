@@ -6,18 +6,18 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..knowledge import statements_from_json, statements_to_json
-from ..storage import Record, frame_from_record, frame_to_record, from_json, to_json
-from .cycle import Cycle
-from .events import EventLog
-from .fit import GEMFit
-from .label_model import Inequalities, LabelModel, Tally
-from .model_builder import ModelBuilder
-from .priors import GammaPrior, PoissonPrior, Prior
-from .problem import Problem
-from .summaries import Summary, number_of_states
-from .timeline import Conventions, lay_out
+from bayesgem.errors import InputError
+from bayesgem.gem.fit import GEMFit
+from bayesgem.gem.log.event_log import EventLog
+from bayesgem.gem.rates.label_model import Inequalities, LabelModel, Tally
+from bayesgem.gem.rates.priors import GammaPrior, PoissonPrior, Prior
+from bayesgem.gem.search.model_builder import ModelBuilder
+from bayesgem.gem.search.problem import Problem
+from bayesgem.gem.states.cycle import Cycle
+from bayesgem.gem.states.summaries import Summary, number_of_states
+from bayesgem.gem.states.timeline import Conventions, lay_out
+from bayesgem.knowledge import statements_from_json, statements_to_json
+from bayesgem.storage import Record, frame_from_record, frame_to_record, from_json, to_json
 
 _TABLES = ("edges", "window_probabilities", "statements")
 _MATRICES = ("edge_probabilities", "chain_spread")

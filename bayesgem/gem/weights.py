@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..knowledge import Forbid, Knowledge, Require, Statement, resolve
-from ..progress import progress_bar
-from .events import read_events
-from .learn import fit_gem
-from .options import check_whole
+from bayesgem.errors import InputError
+from bayesgem.gem.learn import fit_gem
+from bayesgem.gem.log.reading import read_events
+from bayesgem.gem.options import check_whole
+from bayesgem.knowledge import Forbid, Knowledge, Require, Statement, resolve
+from bayesgem.progress import progress_bar
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,9 @@
 """An expert's statements: their types, their checks against the data's names, and the report on them."""
 
-from .reading import read_knowledge
-from .report import statement_table, statements_from_json, statements_to_json
-from .resolution import Knowledge, resolve
-from .statements import (
+from bayesgem.knowledge.reading import read_knowledge
+from bayesgem.knowledge.report import statement_table, statements_from_json, statements_to_json
+from bayesgem.knowledge.resolution import Knowledge, resolve
+from bayesgem.knowledge.statements import (
     Depends,
     Forbid,
     Independent,

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..messages import listed, quoted, suggestion
-from ..tables import Column, FileOptions, Source, Table, name_key, open_table, read_numbers
-from .statements import TYPES_BY_RELATION, Inequality, Statement
+from bayesgem.errors import InputError
+from bayesgem.knowledge.statements import TYPES_BY_RELATION, Inequality, Statement
+from bayesgem.messages import listed, quoted, suggestion
+from bayesgem.tables import Column, FileOptions, Source, Table, name_key, open_table, read_numbers
 
 _REQUIRED = ("cause", "effect", "relation")
 _AMOUNTS = ("lag", "confidence", "weight", "min_strength", "max_strength")

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..storage import from_json, to_json
-from .statements import TYPES_BY_RELATION, Statement
+from bayesgem.knowledge.statements import TYPES_BY_RELATION, Statement
+from bayesgem.storage import from_json, to_json
 
 VERDICTS = ("supported", "contradicted", "uninformed", "inactive")
 

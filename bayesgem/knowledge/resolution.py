@@ -8,11 +8,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from ..errors import InputError
-from ..messages import counted, listed, quoted, suggestion
-from ..tables import Source, is_source
-from .reading import read_knowledge
-from .statements import (
+from bayesgem.errors import InputError
+from bayesgem.knowledge.reading import read_knowledge
+from bayesgem.knowledge.statements import (
     TYPES_BY_RELATION,
     WILDCARD,
     Forbid,
@@ -22,6 +20,8 @@ from .statements import (
     Require,
     Statement,
 )
+from bayesgem.messages import counted, listed, quoted, suggestion
+from bayesgem.tables import Source, is_source
 
 Knowledge = Statement | Source | Iterable[Statement | Source] | None
 

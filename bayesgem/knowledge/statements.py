@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from ..errors import InputError
+from bayesgem.errors import InputError
 
 WILDCARD = "*"
 DEFAULT_CONFIDENCE = 0.9

@@ -10,10 +10,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy import ndimage, stats
 
-from ..display import short
-from ..errors import InputError
-from ..messages import counted, quoted
-from .style import (
+from bayesgem.display import short
+from bayesgem.errors import InputError
+from bayesgem.messages import counted, quoted
+from bayesgem.plots.style import (
     BLUE,
     FONT_SIZE,
     GREY,

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ..display import short
-from ..errors import InputError
-from .ring import Arrow, draw_ring
-from .style import (
+from bayesgem.display import short
+from bayesgem.errors import InputError
+from bayesgem.plots.ring import Arrow, draw_ring
+from bayesgem.plots.style import (
     BLUE,
     FONT_SIZE,
     GREY,

@@ -11,7 +11,7 @@ from matplotlib.path import Path
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from .style import FONT_SIZE, INK, new_axes, plain, wrapped_names
+from bayesgem.plots.style import FONT_SIZE, INK, new_axes, plain, wrapped_names
 
 MAX_LABELLED_EDGES = 30
 _MAX_LEVEL_NAMES = 16

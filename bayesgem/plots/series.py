@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..dbn.series import read_series
-from .style import BLUE, GREY, INK, choose, describe, legend_below, needs, new_axes, time_axis
+from bayesgem.dbn.series.reading import read_series
+from bayesgem.plots.style import BLUE, GREY, INK, choose, describe, legend_below, needs, new_axes, time_axis
 
 _MAX_POINTS = 3000
 

@@ -11,9 +11,9 @@ from matplotlib import dates, font_manager, rcParams, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from ..display import printable, short
-from ..errors import InputError
-from ..messages import listed, quoted, suggestion
+from bayesgem.display import printable, short
+from bayesgem.errors import InputError
+from bayesgem.messages import listed, quoted, suggestion
 
 # From Okabe and Ito's palette, which people with any kind of colour blindness can tell apart.
 ORANGE = "#D55E00"

@@ -1,7 +1,7 @@
 """Simulated event logs and series whose true graph is known."""
 
 # The function hides the module of the same name, which stays importable by its full path.
-from .events import EventModel, events, paper_model, random_event_model
-from .series import lorenz96, random_dbn
+from bayesgem.simulate.events import EventModel, events, paper_model, random_event_model
+from bayesgem.simulate.series import lorenz96, random_dbn
 
 __all__ = ["EventModel", "events", "lorenz96", "paper_model", "random_dbn", "random_event_model"]

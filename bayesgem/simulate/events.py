@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
-from ..gem.cycle import Cycle
-from ..gem.events import EventLog
-from ..gem.simulation import Dynamics, Schedule, numbered, simulate
-from ..gem.summaries import Parents, Summary, level_names, windows_by_parent
+from bayesgem.errors import InputError
+from bayesgem.gem.log.event_log import EventLog
+from bayesgem.gem.prediction.simulation import Dynamics, Schedule, numbered, simulate
+from bayesgem.gem.states.cycle import Cycle
+from bayesgem.gem.states.summaries import Parents, Summary, level_names, windows_by_parent
 
 _MAX_EVENTS = 100_000_000
 

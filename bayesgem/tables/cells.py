@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .table import Column
+from bayesgem.tables.table import Column
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "nat", "<na>", "null", "none", "\\n", "-", "--", "?", ".")
 _TRUTH_VALUES = {"true": "1", "false": "0"}

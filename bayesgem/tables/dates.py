@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from ..errors import InputError
-from ..messages import quoted
-from .cells import matches
-from .table import Column
+from bayesgem.errors import InputError
+from bayesgem.messages import quoted
+from bayesgem.tables.cells import matches
+from bayesgem.tables.table import Column
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?|T\d{4,6}) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"

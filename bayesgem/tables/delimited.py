@@ -15,9 +15,9 @@ import clevercsv
 import pandas as pd
 from pandas.io.common import get_handle
 
-from ..errors import InputError
-from .grid import HEAD_ROWS, grid_table, refuse_overflow
-from .table import MAX_BYTES, Column, FileOptions, Table, check_size
+from bayesgem.errors import InputError
+from bayesgem.tables.grid import HEAD_ROWS, grid_table, refuse_overflow
+from bayesgem.tables.table import MAX_BYTES, Column, FileOptions, Table, check_size
 
 # A wider choice would guess among code pages that a few accented letters cannot tell apart.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")

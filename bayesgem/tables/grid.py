@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..messages import listed
-from .table import TEXT, Column, FileOptions, Table, check_size, name_key
+from bayesgem.errors import InputError
+from bayesgem.messages import listed
+from bayesgem.tables.table import TEXT, Column, FileOptions, Table, check_size, name_key
 
 HEAD_ROWS = 1000
 _HEADER_SEARCH_ROWS = 100

@@ -8,11 +8,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..messages import quoted
-from .sources import open_table
-from .table import FileOptions
-from .times import TimeOptions, Times, read_times
+from bayesgem.errors import InputError
+from bayesgem.messages import quoted
+from bayesgem.tables.sources import open_table
+from bayesgem.tables.table import FileOptions
+from bayesgem.tables.times import TimeOptions, Times, read_times
 
 
 def read_instant(value: object, timezone: str | None, options: TimeOptions | None = None) -> np.datetime64:

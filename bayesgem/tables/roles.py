@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import InputError
-from ..messages import counted, listed
-from .table import Column, Table
-from .times import holds_clock_times, holds_dates
+from bayesgem.errors import InputError
+from bayesgem.messages import counted, listed
+from bayesgem.tables.table import Column, Table
+from bayesgem.tables.times import holds_clock_times, holds_dates
 
 TimeColumns = str | Sequence[str] | None
 BAD_TIME = "an empty or impossible time"

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..errors import InputError
-from ..messages import listed, quoted, suggestion
-from .grid import HEAD_ROWS, count_matches, grid_table
-from .table import TEXT, FileOptions, Table, check_size
+from bayesgem.errors import InputError
+from bayesgem.messages import listed, quoted, suggestion
+from bayesgem.tables.grid import HEAD_ROWS, count_matches, grid_table
+from bayesgem.tables.table import TEXT, FileOptions, Table, check_size
 
 # Polars frames are sources too, but naming their type would need Polars installed.
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Any
@@ -54,7 +54,7 @@ def open_table(source: Source, expected: Collection[str], options: FileOptions) 
             return _parquet_table(path, options)
         if path.suffix.lower() in _WORKBOOK_SUFFIXES:
             return _workbook_table(path, expected, options)
-        from .delimited import delimited_table
+        from bayesgem.tables.delimited import delimited_table
 
         return delimited_table(path, expected, options)
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..messages import counted, listed, quoted, suggestion
+from bayesgem.errors import InputError
+from bayesgem.messages import counted, listed, quoted, suggestion
 
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 5000

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..errors import InputError
-from ..messages import listed, quoted
-from .cells import is_missing, is_number, matches, read_numbers
-from .dates import CLOCK, parse_dates
-from .table import TEXT, Column
+from bayesgem.errors import InputError
+from bayesgem.messages import listed, quoted
+from bayesgem.tables.cells import is_missing, is_number, matches, read_numbers
+from bayesgem.tables.dates import CLOCK, parse_dates
+from bayesgem.tables.table import TEXT, Column
 
 _NANOSECONDS = {"D": 86_400 * 10**9, "h": 3600 * 10**9, "min": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 _COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import bayesgem as bg
-from bayesgem.dbn.resampling import Scheme
+from bayesgem.dbn.bootstrap.resampling import Scheme
 from tests.dbn.examples import PUBLISHED, catchment, noise
 
 

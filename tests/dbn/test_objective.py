@@ -4,9 +4,9 @@ import pytest
 import scipy.linalg
 from scipy.special import expit
 
-from bayesgem.dbn import objective
 from bayesgem.dbn.network import Layout, flatten, forward, resize, split, unflatten
-from bayesgem.dbn.objective import Problem, cyclicity, into_blocks, value_and_gradient
+from bayesgem.dbn.penalised import objective
+from bayesgem.dbn.penalised.objective import Problem, cyclicity, into_blocks, value_and_gradient
 
 D, INPUTS, ROWS = 3, 6, 40
 

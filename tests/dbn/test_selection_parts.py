@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from bayesgem.dbn import child, evidence, missing, stepwise
+from bayesgem.dbn import missing
 from bayesgem.dbn.acyclic import ancestors, greedy_order, permitted_by
-from bayesgem.dbn.edge_prior import learned_costs
 from bayesgem.dbn.network import forward
-from bayesgem.dbn.ordering import Candidates, search_order
+from bayesgem.dbn.selection import child, evidence, stepwise
+from bayesgem.dbn.selection.edge_prior import learned_costs
+from bayesgem.dbn.selection.ordering import Candidates, search_order
 
 
 def regression_data(n_rows=400):

@@ -5,8 +5,9 @@ import pytest
 import scipy.optimize
 
 import bayesgem as bg
-from bayesgem.dbn import device_lbfgs, lbfgsb, penalised
-from bayesgem.dbn.objective import value_and_gradient
+from bayesgem.dbn.penalised import device_lbfgs, lbfgsb
+from bayesgem.dbn.penalised import lagrangian as penalised
+from bayesgem.dbn.penalised.objective import value_and_gradient
 from tests.dbn.examples import PUBLISHED, catchment, edge_set
 
 

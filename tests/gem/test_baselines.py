@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesgem as bg
 from bayesgem import simulate
-from bayesgem.gem.baselines import CONCENTRATIONS, Factor
+from bayesgem.gem.search.baselines import CONCENTRATIONS, Factor
 
 INDEPENDENT = simulate.EventModel(rates={"A": 0.05, "B": 0.1, "C": 0.2})
 HOURS = {"rhythm": np.where((np.arange(24) >= 9) & (np.arange(24) < 17), 2.6, 0.2), "period": 24}

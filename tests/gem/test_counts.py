@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import bayesgem as bg
 from bayesgem import simulate
-from bayesgem.gem.counting import empty_table
-from bayesgem.gem.cycle import Cycle, place
-from bayesgem.gem.exposure import Exposure, Multipliers
-from bayesgem.gem.timeline import lay_out
+from bayesgem.gem.states.counting import empty_table
+from bayesgem.gem.states.cycle import Cycle, place
+from bayesgem.gem.states.exposure import Exposure, Multipliers
+from bayesgem.gem.states.timeline import lay_out
 from tests.gem import brute_force
 
 # Quarters are exact in floating point, and make ties and hits on a window's edge common.

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 import bayesgem as bg
 from bayesgem import simulate
-from bayesgem.gem.separation import is_separated
+from bayesgem.gem.search.separation import is_separated
 from tests.gem import brute_force
 
 WEAK = simulate.EventModel(

@@ -9,8 +9,8 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 from bayesgem import Inequality, LessLikely, MoreLikely
-from bayesgem.gem.model import numpyro_model
-from bayesgem.gem.multipliers import posterior_mode
+from bayesgem.gem.inference.model import numpyro_model
+from bayesgem.gem.rates.multipliers import posterior_mode
 from tests.gem.label_models import label_model, uneven_counts
 
 OVERLAPPING = (

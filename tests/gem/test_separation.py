@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import bayesgem as bg
 from bayesgem import simulate
-from bayesgem.gem.separation import is_separated
+from bayesgem.gem.search.separation import is_separated
 
 NODES = "ABCD"
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from bayesgem import InputError
-from bayesgem.gem.simulation import Dynamics, Schedule, simulate
+from bayesgem.gem.prediction.simulation import Dynamics, Schedule, simulate
 from bayesgem.simulate import EventModel, events, paper_model, random_event_model
 
 

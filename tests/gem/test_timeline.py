@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesgem as bg
-from bayesgem.gem.timeline import lay_out
+from bayesgem.gem.states.timeline import lay_out
 from tests.gem.brute_force import frame
 
 

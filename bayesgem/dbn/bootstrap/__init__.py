@@ -1,0 +1,1 @@
+"""Refitting on resamples, for the stability of edges and for bands."""

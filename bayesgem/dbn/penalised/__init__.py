@@ -1,0 +1,1 @@
+"""The penalised fit of NTS-NOTEARS: its objective and its two solvers."""

@@ -1,0 +1,1 @@
+"""Choosing edges, directions and lags by evidence, with nothing to tune."""

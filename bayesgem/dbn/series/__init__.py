@@ -1,0 +1,1 @@
+"""Series: reading them, and placing their rows on a regular grid."""

@@ -1,0 +1,183 @@
+"""Read series from tables and arrays."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesgem.dbn.series.columns import RECORDING_NAMES, TIME_NAMES, Rows, read_rows
+from bayesgem.dbn.series.grid import place_on_grid, positions
+from bayesgem.dbn.series.series import Series
+from bayesgem.errors import InputError
+from bayesgem.messages import counted, listed
+from bayesgem.tables import FileOptions, Source, Table, TimeOptions, is_source, open_table
+from bayesgem.tables.instants import check_same_kind
+from bayesgem.tables.roles import TimeColumns, given_names
+from bayesgem.tables.table import check_size
+
+# Wider than this, and with far fewer rows than columns, a table is almost surely the wrong way round.
+_MAX_WIDTH_OF_SHORT_TABLE = 30
+
+
+def read_series(
+    source: Source | np.ndarray | Sequence[Any] | Mapping[str, Any] | Series,
+    *,
+    time: TimeColumns | Literal[False] = None,
+    recording: str | Literal[False] | None = None,
+    variables: Sequence[str] | None = None,
+    unit: str | None = None,
+    dayfirst: bool | None = None,
+    time_format: str | None = None,
+    timezone: str | None = None,
+    drop_invalid: bool = False,
+    **file_options: Any,
+) -> Series:
+    """Read regularly sampled series, with one row per time and one column per variable.
+
+    Parameters
+    ----------
+    source
+        A path (CSV, TSV, compressed CSV, Parquet, xlsx), a pandas or Polars data frame, or a 2-D array, whose
+        variables are named x0, x1, ... A list or dictionary of these holds one recording each.
+    time
+        The time column, or the columns of the date and of the time of day. A column named time, timestamp, datetime
+        or date is found unasked, and so is the only column of dates. With ``time=False``, or without such a column,
+        the rows are taken as equally spaced.
+    recording
+        The column that tells recordings apart; one named recording is found unasked. ``recording=False`` says that
+        there is none.
+    variables
+        The columns to use; by default all others. For an array, it can also give the columns their names.
+    unit, dayfirst, time_format, timezone, drop_invalid, **file_options
+        As for `read_events`.
+
+    Returns
+    -------
+    Series
+        Its ``summary()`` shows what was read and what was assumed.
+
+    Raises
+    ------
+    InputError
+        For text or infinity among the values, repeated times, no regular step, or more than 500 variables.
+    """
+    names = None if variables is None else [str(v) for v in ([variables] if isinstance(variables, str) else variables)]
+    layout = FileOptions.from_keywords(file_options, read_series)
+    if isinstance(source, Series):
+        return source if names is None else _with_variables(source, names)
+    options = TimeOptions(unit=unit, dayfirst=dayfirst, time_format=time_format, timezone=timezone)
+    expected = [*given_names(time, recording, names), *TIME_NAMES, *RECORDING_NAMES]
+    sources = _by_recording(source)
+    parts = {}
+    for name, item in sources.items():
+        table = _open(item, expected, names, layout)
+        if len(sources) > 1 and not isinstance(item, str | os.PathLike):
+            table = replace(table, name=f"Recording {name}")
+        parts[name] = read_rows(table, time, recording, names, options, drop_invalid)
+    series = _joined(parts)
+    n_rows, width = series.values.shape
+    if names is None and width > max(_MAX_WIDTH_OF_SHORT_TABLE, 2 * n_rows):
+        raise InputError(
+            f"The series has {width:,} columns but only {counted(n_rows, 'row')}. Rows must be times and columns "
+            "variables: transpose the data, or choose the columns with variables=."
+        )
+    return series
+
+
+def _with_variables(series: Series, names: list[str]) -> Series:
+    if unknown := [name for name in names if name not in series.variables]:
+        raise InputError(f"The series has no variable {listed(unknown)}. Its variables are {listed(series.variables)}.")
+    return replace(series, variables=tuple(names), values=series.values[:, [series.variables.index(n) for n in names]])
+
+
+def _by_recording(source: Any) -> dict[str, Any]:
+    """Return one source per recording, by name. A list of rows, or a dictionary of columns, is one recording."""
+    if isinstance(source, np.ndarray) and source.ndim == 3:
+        source = list(source)
+    if not isinstance(source, list | tuple | Mapping):
+        return {"0": source}
+    items = list(source.values()) if isinstance(source, Mapping) else source
+    if not items:
+        raise InputError("The list of recordings is empty.")
+    if not (is_source(items[0]) or isinstance(items[0], Series) or np.ndim(np.array(items[0], dtype=object)) >= 2):
+        if len({np.shape(np.array(item, dtype=object)) for item in items}) > 1:
+            raise InputError("The rows or columns differ in length. Give a 2-D array or a data frame per recording.")
+        return {"0": pd.DataFrame(source) if isinstance(source, Mapping) else np.array(source)}
+    if isinstance(source, Mapping):
+        return {str(name): item for name, item in source.items()}
+    stems = [Path(item).stem for item in items if isinstance(item, str | os.PathLike)]
+    return dict(zip(stems if len(set(stems)) == len(items) else map(str, range(len(items))), items, strict=True))
+
+
+def _open(source: Any, expected: list[str], names: list[str] | None, options: FileOptions) -> Table:
+    if isinstance(source, Series | pd.Series):
+        source = source.to_frame()
+    if not isinstance(source, np.ndarray | list) and (is_source(source) or not hasattr(source, "__array__")):
+        return open_table(source, expected, options)
+    array = np.ma.filled(source.astype(float), np.nan) if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
+    if array.dtype.names:
+        return open_table(pd.DataFrame(array), expected, options)
+    if array.ndim != 2:
+        raise InputError(f"An array of series must be 2-D, with a row per time; this one has the shape {array.shape}.")
+    check_size("The array", n_columns=array.shape[1])
+    columns = [f"x{i}" for i in range(array.shape[1])]
+    if names is not None and len(names) == len(columns) and not set(names) <= set(columns):
+        columns = names
+    return replace(open_table(pd.DataFrame(array, columns=columns), expected, options), name="The array")
+
+
+def _joined(parts: dict[str, Rows]) -> Series:
+    """Align the parts by the names of their variables, sort the rows, and place them on the grid."""
+    first, *others = parts.values()
+    for part in others:
+        _check_alike(part, first)
+    values = np.vstack([part.values[:, [part.variables.index(v) for v in first.variables]] for part in parts.values()])
+    recordings: list[str] = []
+    indices = []
+    for name, part in parts.items():
+        used, index = np.unique(part.recording_index, return_inverse=True)
+        indices.append(index.astype(np.int32) + len(recordings))
+        prefix = f"{name}/" if others else ""
+        recordings += [name] if part.recordings is None else [prefix + part.recordings[i] for i in used]
+    index = np.concatenate(indices)
+    notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.table.notes))
+
+    stamped = [part.times for part in parts.values() if part.times is not None]
+    if not stamped:
+        order = np.argsort(index, kind="stable")
+        advances = np.concatenate([part.advances for part in parts.values()])[order]
+        position = positions(advances, index[order])
+        return Series(tuple(first.variables), values[order], tuple(recordings), index[order], position, notes=notes)
+    times, clock = np.concatenate([t.values for t in stamped]), np.concatenate([t.clock for t in stamped])
+    order = np.lexsort((times, index))
+    timezone = stamped[0].timezone
+    position, step = place_on_grid(times[order], clock[order], index[order], recordings, timezone)
+    return Series(
+        tuple(first.variables),
+        values[order],
+        tuple(recordings),
+        index[order],
+        position,
+        times[order],
+        step,
+        timezone,
+        notes,
+    )
+
+
+def _check_alike(part: Rows, first: Rows) -> None:
+    if different := sorted(set(part.variables) ^ set(first.variables)):
+        raise InputError(
+            f"{part.table.name} and {first.table.name} have different variables: only one has {listed(different)}. "
+            "Choose those that all recordings have with variables=."
+        )
+    if (part.times is None) != (first.times is None):
+        raise InputError(
+            f"Only one of {part.table.name} and {first.table.name} has a time column. Add it, or give time=False."
+        )
+    if part.times is not None and first.times is not None:
+        check_same_kind(part.times, first.times.values, first.times.timezone, part.table.name)

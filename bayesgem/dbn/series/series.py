@@ -1,0 +1,139 @@
+"""Regularly sampled series: one or more recordings of the same variables."""
+
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from bayesgem.display import Summary, short
+from bayesgem.messages import counted
+from bayesgem.storage import Record, from_json, to_json
+from bayesgem.tables.instants import shown
+
+Step: TypeAlias = float | pd.Timedelta | pd.offsets.BaseOffset | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Series:
+    """Recordings on a regular grid of times, which may have gaps and missing values. `read_series` makes one.
+
+    Attributes
+    ----------
+    variables : tuple of str
+        In the order of the source.
+    values : ndarray of float64, shape (rows, variables)
+        NaN where a value is missing. Rows are sorted by recording and position.
+    recordings : tuple of str
+    recording_index : ndarray of int32, shape (rows,)
+    position : ndarray of int64, shape (rows,)
+        The row's place on its recording's grid, from 0. A jump above 1 is a gap.
+    times : ndarray, shape (rows,), or None
+        Numbers or datetime64; date-times are in UTC if `timezone` is set.
+    step : number, Timedelta, DateOffset or None
+        The time from one position to the next.
+    timezone : str or None
+        The zone in which times are shown.
+    notes : tuple of str
+        What the reader assumed.
+    """
+
+    variables: tuple[str, ...]
+    values: np.ndarray
+    recordings: tuple[str, ...]
+    recording_index: np.ndarray
+    position: np.ndarray
+    times: np.ndarray | None = None
+    step: Step = None
+    timezone: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, array in self._arrays().items():
+            view = array.view()
+            view.flags.writeable = False
+            object.__setattr__(self, name, view)
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' times, or else their positions, below the recording if there are several."""
+        if self.times is None:
+            when = pd.Index(self.position, name="step" if len(self.recordings) > 1 else None)
+        else:
+            when = shown(self.times, self.timezone).rename("time")
+        if len(self.recordings) == 1:
+            return when
+        return pd.MultiIndex.from_arrays([pd.Index(self.recordings, name="recording").take(self.recording_index), when])
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return one column per variable, with `index` as the index. `read_series` reads it back."""
+        return pd.DataFrame(self.values, index=self.index, columns=list(self.variables), copy=True)
+
+    def future_times(self, steps: int) -> pd.Index:
+        """Return the `steps` times after the last row, or the positions if the series has no times."""
+        ahead = np.arange(1, steps + 1)
+        if self.times is None or self.step is None:
+            return pd.Index(self.position[-1] + ahead)
+        last = shown(self.times[-1:], self.timezone)[0]
+        if self.timezone is not None and (not isinstance(self.step, pd.Timedelta) or self.step.days):
+            # Days and months follow the local clock, which a change to summer time shifts against UTC.
+            local = pd.Index([last.tz_localize(None) + self.step * int(n) for n in ahead])
+            return local.tz_localize(self.timezone, ambiguous=np.ones(steps, dtype=bool), nonexistent="shift_forward")
+        return pd.Index([last + self.step * int(n) for n in ahead])
+
+    def summary(self) -> Summary:
+        """Return what was read and what was assumed."""
+        jumps = np.diff(self.position)[np.diff(self.recording_index) == 0]
+        n_missing = np.isnan(self.values).sum(axis=0)
+        facts = {
+            "rows": f"{len(self.values):,}",
+            "variables": f"{len(self.variables):,}",
+            "recordings": f"{len(self.recordings):,}",
+            "step": _describe(self.step),
+            "gaps": f"{np.count_nonzero(jumps > 1):,}, with {counted(int((jumps - 1).sum()), 'step')} left out",
+            "missing values": f"{n_missing.sum():,} ({n_missing.sum() / self.values.size:.1%})",
+        }
+        if self.times is not None:
+            first, last = shown(np.array([self.times.min(), self.times.max()]), self.timezone)
+            facts["period"] = f"{first} to {last}"
+        statistics = pd.DataFrame(self.values).agg(["mean", "std", "min", "max"]).T
+        table = pd.concat([pd.DataFrame({"variable": self.variables, "missing": n_missing}), statistics], axis=1)
+        return Summary("Series", facts, self.notes, {"Variables": table})
+
+    def to_record(self) -> Record:
+        """Describe the series for `storage`."""
+        settings = {name: to_json(getattr(self, name)) for name in ("variables", "recordings", "timezone", "notes")}
+        if isinstance(self.step, pd.offsets.BaseOffset):
+            months = self.step.kwds.get("months")
+            settings["offset"] = months or self.step.freqstr
+        else:
+            settings["step"] = to_json(self.step)
+        return Record("series", self._arrays(), settings)
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Series":
+        """Invert `to_record`."""
+        values: dict[str, Any] = record.arrays | {name: from_json(value) for name, value in record.settings.items()}
+        if (offset := values.pop("offset", None)) is not None:
+            is_months = isinstance(offset, int)
+            values["step"] = pd.DateOffset(months=offset) if is_months else pd.tseries.frequencies.to_offset(offset)
+        return cls(**values)
+
+    def __repr__(self) -> str:
+        sizes = {"row": len(self.values), "variable": len(self.variables), "recording": len(self.recordings)}
+        return f"<Series: {', '.join(counted(size, noun) for noun, size in sizes.items())}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def _describe(step: Step) -> str:
+    if isinstance(step, pd.offsets.BusinessDay):
+        return "1 business day"
+    if isinstance(step, pd.offsets.BaseOffset):
+        return counted(step.kwds.get("months", step.n), "month")
+    return "one row" if step is None else short(step)

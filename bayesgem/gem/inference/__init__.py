@@ -1,0 +1,1 @@
+"""The NumPyro model, its samplers and their ArviZ output."""

@@ -1,0 +1,1 @@
+"""Event logs: reading them, and when each stream was observed."""

@@ -1,0 +1,1 @@
+"""What a fitted graph says of other logs and of the future."""

@@ -1,0 +1,121 @@
+"""The paper's forward-backward search for each label's parents and windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesgem.gem.search.graph_prior import Graph, GraphPrior, paper_claims, uniform_log_odds
+from bayesgem.gem.search.problem import Problem, window_scores
+from bayesgem.gem.search.scores import PointScore, RateKnowledge
+from bayesgem.gem.states.counting import Cells, Table, fixed_table
+from bayesgem.gem.states.exposure import Exposure
+from bayesgem.gem.states.summaries import Parents
+from bayesgem.gem.states.windows import Grid
+
+PAPER_SCORES = ("bic", "aic", "bg", "bgpi")
+
+_GRID_SIZE = 40
+# A change must win by more than rounding can, or the search could go round in circles.
+_MARGIN = 1e-7
+_MAX_ROUNDS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class PaperSearch:
+    """A search under one of `PAPER_SCORES`. Windows are chosen once per pair, or given the other parents."""
+
+    problem: Problem
+    score: str
+    conditional: bool
+
+    @cached_property
+    def graph_prior(self) -> GraphPrior:
+        log_odds = uniform_log_odds(self.problem.labels, math.log(self.problem.kappa or 1))
+        return GraphPrior(log_odds, paper_claims(self.problem.statements), self.problem.pooled)
+
+    def score_of(self, knowledge: RateKnowledge) -> PointScore:
+        # Below e time units the printed penalty would vanish, or even reward parents.
+        cost = {"bic": max(math.log(self.problem.timeline.exposure), 1.0), "aic": 1.0}.get(self.score, 0.0)
+        return PointScore(knowledge, self.score in ("bg", "bgpi"), cost)
+
+
+def search(settings: PaperSearch, effects: Sequence[str]) -> list[tuple[Parents, Cells]]:
+    """Find the parents of some labels. Where statements couple the labels, they take turns until none changes."""
+    problem = settings.problem
+    if (given := problem.parents) is not None:
+        return [
+            (given[x], fixed_table(Exposure(problem.timeline), x, given[x], problem.summary).cells) for x in effects
+        ]
+    searches = [_Search(settings, effect) for effect in effects]
+    graph = {own.effect: own.table.windows for own in searches}
+    for _ in range(_MAX_ROUNDS if problem.has_separation_claims else 1):
+        before = dict(graph)
+        for own in searches:
+            own.climb(graph)
+            graph[own.effect] = own.table.windows
+        if graph == before:
+            break
+    return [(tuple(sorted(own.table.windows.items())), own.table.cells) for own in searches]
+
+
+class _Search:
+    """One label's climb."""
+
+    def __init__(self, settings: PaperSearch, effect: str) -> None:
+        problem = settings.problem
+        self.effect, self.graph_prior, self.required = effect, settings.graph_prior, problem.required(effect)
+        self.score = settings.score_of(problem.rate_knowledge(effect))
+        self.grids = problem.grids(effect, _GRID_SIZE)
+        self.table = problem.table(effect, Exposure(problem.timeline))
+        if not settings.conditional:
+            self.grids = {cause: self._best_alone(cause, grid) for cause, grid in self.grids.items()}
+        for cause in self.required:
+            self.table = self.table.adding(cause, self._best_window(self.table, cause)[1])
+
+    def climb(self, graph: Graph) -> None:
+        for _ in range(_MAX_ROUNDS):
+            while self._add_best(graph):
+                pass
+            if not self._revise(graph):
+                return
+
+    def _add_best(self, graph: Graph) -> bool:
+        table, best, best_gain = self.table, None, _MARGIN
+        current = self.score(table.cells)[0]
+        for cause in self.grids:
+            if cause not in table.windows:
+                score, window = self._best_window(table, cause)
+                gain = score - current + self.graph_prior.edge_log_odds(graph, cause, self.effect, table.windows)
+                if gain > best_gain:
+                    best, best_gain = (cause, window), gain + _MARGIN
+        if best:
+            self.table = table.adding(*best)
+        return best is not None
+
+    def _revise(self, graph: Graph) -> bool:
+        """Drop the parent, or move the window, that gains most, while any does. Say whether one did."""
+        changed = False
+        while True:
+            current, best, best_gain = self.score(self.table.cells)[0], None, _MARGIN * 10
+            for cause, held in self.table.windows.items():
+                rest = self.table.without(cause)
+                score, window = self._best_window(rest, cause)
+                if window != held and score - current > best_gain:
+                    best, best_gain = rest.adding(cause, window), score - current
+                odds = self.graph_prior.edge_log_odds(graph, cause, self.effect, rest.windows)
+                if cause not in self.required and (gain := self.score(rest.cells)[0] - odds - current) > best_gain:
+                    best, best_gain = rest, gain
+            if best is None:
+                return changed
+            self.table, changed = best, True
+
+    def _best_window(self, table: Table, cause: str) -> tuple[float, float]:
+        scores = window_scores(table, cause, self.grids[cause], self.score)
+        index = int(np.argmax(scores >= scores.max() - _MARGIN))
+        return float(scores[index]), float(self.grids[cause].windows[index])
+
+    def _best_alone(self, cause: str, grid: Grid) -> Grid:
+        return grid.subset(grid.windows == self._best_window(self.table, cause)[1])

@@ -1,0 +1,80 @@
+"""A period, such as a day, cut into parts that may each have their own baseline."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesgem.gem.states.kernels import add_slots_by_part
+from bayesgem.gem.states.paths import Path
+from bayesgem.gem.states.timeline import Timeline, elapsed
+
+
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    """A period of equal slots, each of which belongs to one part.
+
+    Attributes
+    ----------
+    period : float
+        In the log's time unit.
+    anchor
+        An instant at which slot 0 begins, as the log writes it.
+    slot_part : (slots,) int64 array
+    """
+
+    period: float
+    anchor: Any
+    slot_part: np.ndarray
+
+    @property
+    def n_slots(self) -> int:
+        return len(self.slot_part)
+
+    @property
+    def n_parts(self) -> int:
+        return int(self.slot_part.max()) + 1
+
+    @cached_property
+    def slots_before(self) -> np.ndarray:
+        """How many slots of each part precede each slot, of shape (slots + 1, parts)."""
+        return np.vstack([np.zeros(self.n_parts), np.eye(self.n_parts)[self.slot_part].cumsum(axis=0)])
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """A cycle placed on a timeline: tick t of a span lies ``(t - span_start) * speed + shift`` slots into it."""
+
+    cycle: Cycle
+    span_start: np.ndarray
+    shift: np.ndarray
+    speed: float
+
+    def slots(self, ticks: np.ndarray, span: np.ndarray) -> np.ndarray:
+        return (ticks - self.span_start[span]) * self.speed + self.shift[span]
+
+    def slot_of(self, ticks: np.ndarray, span: np.ndarray) -> np.ndarray:
+        """Return the slot that holds the middle of each tick."""
+        return (self.slots(ticks, span) - self.speed / 2).astype(np.int64) % self.cycle.n_slots
+
+    def part_of(self, ticks: np.ndarray, span: np.ndarray) -> np.ndarray:
+        return self.cycle.slot_part[self.slot_of(ticks, span)]
+
+    def ticks_by_part(self, path: Path, group: np.ndarray, n_groups: int, weight: np.ndarray) -> np.ndarray:
+        """Sum the weighted ticks of a path's segments per group and part, of shape (groups, parts)."""
+        total = np.zeros((n_groups, self.cycle.n_parts))
+        lower, upper = self.slots(path.start, path.span), self.slots(path.end, path.span)
+        add_slots_by_part(lower, upper, group, weight, self.cycle.slot_part, self.cycle.slots_before, total)
+        return total / self.speed
+
+
+def place(cycle: Cycle, timeline: Timeline) -> Clock:
+    """Find where in the cycle each span of a timeline begins."""
+    stream = timeline.span_stream
+    # A rounded time stands for the step that begins with it, while on the axis a tick is the step that ends with it.
+    ticks = timeline.span_start - timeline.stream_zero[stream] + timeline.rounded
+    since_anchor = elapsed(timeline.log, timeline.stream_origin[stream], cycle.anchor) + ticks * timeline.tick
+    slots_per_time = cycle.n_slots / cycle.period
+    shift = since_anchor * slots_per_time % cycle.n_slots
+    return Clock(cycle, timeline.span_start, shift, timeline.tick * slots_per_time)

@@ -1,0 +1,37 @@
+"""The state of a label's parents over the observed time, as a piecewise-constant path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesgem.gem.states.kernels import split_path
+from bayesgem.gem.states.timeline import Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Sorted segments ``(start, end]`` of ticks that cover the spans, each with its span and its state's index."""
+
+    start: np.ndarray
+    end: np.ndarray
+    span: np.ndarray
+    state: np.ndarray
+
+    def state_at(self, ticks: np.ndarray) -> np.ndarray:
+        """Return the state at observed ticks."""
+        return self.state[np.searchsorted(self.end, ticks)]
+
+    def split(self, parent: np.ndarray, window: int, if_inactive: np.ndarray, if_active: np.ndarray) -> "Path":
+        """Rename each state according to whether an event of `parent` lies at most `window` ticks back."""
+        out = np.empty((4, len(self.start) + 2 * len(parent)), dtype=np.int64)
+        size = split_path(self.start, self.end, self.span, self.state, if_inactive, if_active, parent, window, out)
+        return Path(*out[:, :size])
+
+    def renamed(self, new_state: np.ndarray) -> "Path":
+        return Path(self.start, self.end, self.span, new_state[self.state])
+
+
+def flat_path(timeline: Timeline) -> Path:
+    """The path of a label without parents."""
+    n_spans = len(timeline.span_start)
+    return Path(timeline.span_start, timeline.span_end, np.arange(n_spans), np.zeros(n_spans, dtype=np.int64))

@@ -16,9 +16,9 @@ from bayesgem.dbn.prediction import Surroundings
 from bayesgem.dbn.scaling import Scaling
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings
-from bayesgem.dbn.threads import single_threaded
 from bayesgem.dbn.verdicts import judge
 from bayesgem.display import Summary
+from bayesgem.parallel import single_threaded
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -231,7 +231,7 @@ class DBNFit(Presentable):
         block_length
             In rows; by default twice the cube root of their number.
         n_jobs
-            Workers for joblib. The result does not depend on it.
+            Workers for joblib; by default all cores. The result does not depend on it.
         """
         from bayesgem.dbn.bootstrap.ensemble import bootstrap
 

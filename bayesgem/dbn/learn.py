@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
+from bayesgem.arguments import check_jobs
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.design import build_design
 from bayesgem.dbn.fit import DBNFit
@@ -12,11 +13,11 @@ from bayesgem.dbn.prediction import surroundings_of
 from bayesgem.dbn.selection.lags import choose_max_lag, longest_lag
 from bayesgem.dbn.series.reading import read_series
 from bayesgem.dbn.series.series import Series
-from bayesgem.dbn.settings import MAX_LAG, Settings, check_jobs, checked_settings
+from bayesgem.dbn.settings import MAX_LAG, Settings, checked_settings
 from bayesgem.dbn.structure import Task, learn_structure
-from bayesgem.dbn.threads import single_threaded
 from bayesgem.errors import ConvergenceWarning, DataWarning
 from bayesgem.knowledge import Knowledge, resolve
+from bayesgem.parallel import single_threaded
 from bayesgem.progress import progress_bar
 
 _NOT_CONVERGED = (

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesgem.arguments import known_name, whole_number
 from bayesgem.dbn import prediction
 from bayesgem.dbn.design import lagged, window_ends
 from bayesgem.dbn.network import Network
 from bayesgem.dbn.scaling import centres_from_the_past
 from bayesgem.dbn.series.reading import read_series
 from bayesgem.dbn.series.series import Series
-from bayesgem.dbn.settings import whole_number
 from bayesgem.display import short
 from bayesgem.errors import InputError
-from bayesgem.messages import counted, listed, quoted, suggestion
+from bayesgem.messages import counted
 
 if TYPE_CHECKING:
     from bayesgem.dbn.fit import DBNFit
@@ -85,7 +85,7 @@ def response(
 ) -> pd.DataFrame:
     """The fit's response curve, with a band over the ``others`` if there are any."""
     scaling, background = fit._scaling, fit._surroundings.background
-    source, target = _place(fit, "cause", cause), _place(fit, "effect", effect)
+    source, target = (scaling.names.index(known_name(name, fit.variables, "variable")) for name in (cause, effect))
     inputs = source + len(scaling.names) * np.arange(fit.max_lag + 1)
     if lag is None:
         lag = int(fit._outcome.strengths[target, inputs].argmax())
@@ -110,15 +110,6 @@ def _tails(level: float) -> list[float]:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level={level!r} cannot be used. Give a number between 0 and 1, such as 0.9.")
     return [(1 - level) / 2, (1 + level) / 2]
-
-
-def _place(fit: "DBNFit", role: str, name: str) -> int:
-    if str(name) not in fit.variables:
-        raise InputError(
-            f"The {role} {quoted(name)} is not a variable of this fit.{suggestion(str(name), fit.variables)} "
-            f"It has {listed(fit.variables)}."
-        )
-    return fit._scaling.names.index(str(name))
 
 
 def _read_like(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> Series:

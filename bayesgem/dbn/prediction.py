@@ -39,7 +39,8 @@ def surroundings_of(network: Network, design: Design) -> Surroundings:
     parts = [windows[:, start : start + _ROWS_AT_ONCE] for start in range(0, n_rows, _ROWS_AT_ONCE)]
     errors = windows[: design.n_variables] - np.hstack([forward(network, part) for part in parts])
     levels = (np.arange(N_PATHS) + 0.5) / N_PATHS
-    noise = np.array([np.quantile(own[seen], levels) for own, seen in zip(errors, observed, strict=True)])
+    ordered = (np.sort(own[seen]) for own, seen in zip(errors, observed, strict=True))
+    noise = np.array([np.interp(levels, np.linspace(0, 1, len(own)), own) for own in ordered])
     # Errors on new rows exceed those on the fitted rows, by Akaike's final prediction error.
     rows_used = observed.sum(axis=1)
     spent = np.minimum((np.count_nonzero(network.kernel, axis=(1, 2)) + 1) / rows_used, 1 / 3)

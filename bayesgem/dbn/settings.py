@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from bayesgem.arguments import one_of, whole_number
 from bayesgem.errors import InputError
 
 PerLag = float | tuple[float, ...]
@@ -42,24 +43,6 @@ def checked_settings(max_lag: Any, l1: Any, l2: Any, threshold: Any, hidden: Any
         solver=one_of("solver", solver, SOLVERS),
         seed=whole_number("seed", seed, 0),
     )
-
-
-def whole_number(name: str, value: Any, least: int, most: float = np.inf, alternative: str = "") -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise InputError(f"{name}={value!r} cannot be used. Give a whole number {span}{alternative}.")
-    return int(value)
-
-
-def one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name}={value!r} is not known. Use one of {', '.join(map(repr, choices))}.")
-    return value
-
-
-def check_jobs(n_jobs: Any) -> None:
-    if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs={n_jobs!r} cannot be used. Give a number of workers, or -1 for all cores.")
 
 
 def by_input(value: PerLag, max_lag: int, n_variables: int) -> np.ndarray:

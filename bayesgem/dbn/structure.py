@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bayesgem.dbn.acyclic import ancestors, greedy_order
+from bayesgem.dbn.acyclic import ancestors, greedy_order, permitted_by
 from bayesgem.dbn.constraints import (
     DEFAULT_MIN_STRENGTH,
     Constraints,
@@ -32,6 +32,7 @@ _PUBLISHED_L1, _PUBLISHED_L2, _PUBLISHED_ROWS, _PUBLISHED_THRESHOLD = 0.005, 0.0
 _RELAXED = 0.1
 _PROPOSED = 0.25
 _FEW_UNITS = 4
+_SMALL_DESIGN = 60_000  # inputs times rows, below which fewer units save no time
 
 
 class Task(NamedTuple):
@@ -60,9 +61,9 @@ class Task(NamedTuple):
     def by_input(self, value: PerLag) -> np.ndarray:
         return by_input(value, self.design.max_lag, self.design.n_variables)
 
-    def start(self, allowed: np.ndarray, width: int) -> Network:
+    def start(self, allowed: np.ndarray, width: int, attempt: int = 0) -> Network:
         hidden = (width, *self.settings.hidden[1:])
-        return penalised.starting_network(self.design.windows, allowed, hidden, self.settings.seed)
+        return penalised.starting_network(self.design.windows, allowed, hidden, self.settings.seed + attempt)
 
     def problem(self, l1: np.ndarray, l2: np.ndarray, start: Network) -> Problem:
         return penalised.make_problem(self.design.windows, row_weights(self.design.observed), l1, l2, start)
@@ -132,7 +133,8 @@ def _fit_penalised(task: Task, constraints: Constraints, schedule: penalised.Sch
     limits = kernel_limits(constraints, hidden)
     # Bounds on a strength are shared out over all units.
     bounded = constraints.required.any() or np.any((limits.most > 0) & (limits.most < np.inf))
-    width = hidden[0] if bounded or len(hidden) > 1 else min(hidden[0], _FEW_UNITS)
+    is_small = schedule is penalised.THOROUGH and task.design.windows.size < _SMALL_DESIGN
+    width = hidden[0] if bounded or is_small or len(hidden) > 1 else min(hidden[0], _FEW_UNITS)
     start = task.start(limits.most > 0, width)
     problem = task.problem(*penalties, start)
     if width < hidden[0] and schedule is penalised.THOROUGH:
@@ -141,7 +143,13 @@ def _fit_penalised(task: Task, constraints: Constraints, schedule: penalised.Sch
         if units_in_use(start) >= width - 1:
             start = task.start(limits.most > 0, hidden[0])
             problem = task.problem(*penalties, start)
-    return penalised.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)[0]
+    (fit,) = penalised.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)
+    if schedule is not penalised.THOROUGH or units_in_use(fit.network) < _FEW_UNITS - 1:
+        return fit
+    # Networks with several units in use have local minima that differ by a few per cent.
+    allowed = (limits.most > 0) & permitted_by(fit.order, limits.most.shape[1])
+    second = task.start(allowed, start.kernel.shape[1], attempt=1)
+    return penalised.restarted(problem, fit, second, limits, task.solver, schedule.last)
 
 
 def _by_evidence(task: Task, statements: Sequence[EdgeStatement], constraints: Constraints) -> tuple[Outcome, float]:

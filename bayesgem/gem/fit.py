@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from bayesgem import display, graphs, storage
+from bayesgem.arguments import known_name
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.options import check_label
 from bayesgem.gem.prediction import checks, forecasting
 from bayesgem.gem.prediction import intensity as prediction
 from bayesgem.gem.rates.estimates import rate_table
@@ -149,7 +149,7 @@ class GEMFit:
     def separated(self, cause: str, effect: str, given: Iterable[str] = ()) -> bool:
         """Whether, in the selected graph, the past of `cause` tells nothing about `effect` beyond that of `given`."""
         names = [cause, effect, *([given] if isinstance(given, str) else given)]
-        cause, effect, *known = (check_label(name, self.labels, "separated()") for name in names)
+        cause, effect, *known = (known_name(name, self.labels, "label", "separated()") for name in names)
         return is_separated({label: dict(own) for label, own in self.graph.items()}, cause, effect, known)
 
     def summary(self) -> display.Summary:

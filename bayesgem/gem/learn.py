@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
+from bayesgem.arguments import check_jobs, one_of, whole_number
 from bayesgem.errors import ConvergenceWarning, InputError
 from bayesgem.gem.fit import GEMFit
 from bayesgem.gem.log.reading import read_events
-from bayesgem.gem.options import SCORES, check_choice, check_whole, choose_baseline, make_problem
+from bayesgem.gem.options import SCORES, choose_baseline, make_problem
 from bayesgem.gem.rates.priors import Prior
 from bayesgem.gem.search.edges import edge_tables, select
 from bayesgem.gem.search.greedy import PaperSearch, search
@@ -23,6 +23,7 @@ from bayesgem.gem.states.summaries import Summary
 from bayesgem.gem.states.timeline import lay_out
 from bayesgem.knowledge import Knowledge
 from bayesgem.messages import counted
+from bayesgem.parallel import run_tasks
 from bayesgem.progress import progress_bar
 
 # Below this many events times labels, threads would spend their time waiting for Python's lock.
@@ -95,13 +96,12 @@ def fit_gem(
     InputError
         If the log, a statement or an option cannot be used.
     """
-    check_choice("score", score, SCORES)
-    check_choice("window_search", window_search, ("conditional", "pair"))
-    check_whole("seed", seed, 0)
+    one_of("score", score, SCORES)
+    one_of("window_search", window_search, ("conditional", "pair"))
+    whole_number("seed", seed, 0)
     if sweeps is not None:
-        check_whole("sweeps", sweeps, 1)
-    if n_jobs is not None and (n_jobs == 0 or not isinstance(n_jobs, int | np.integer)):
-        raise InputError(f"n_jobs must be a number of workers, or -1 for all cores, not {n_jobs!r}.")
+        whole_number("sweeps", sweeps, 1)
+    check_jobs(n_jobs)
     if score == "marginal" and window_search == "pair":
         raise InputError("window_search='pair' is for the paper's scores; score='marginal' averages over windows.")
     timeline = lay_out(read_events(log, **reading))
@@ -177,15 +177,14 @@ def _map_labels(
 ) -> list[Any]:
     """Call ``function(shared, labels, *per_label)`` for each label, or for all at once if statements couple them."""
     labels = problem.labels
-    if n_jobs is None:
-        n_jobs = -1 if problem.timeline.log.n_events * len(labels) > _WORTH_THREADS else 1
+    is_large = problem.timeline.log.n_events * len(labels) > _WORTH_THREADS
     if problem.parents is None:
         _ = problem.ladders  # Built once here, not once by each worker.
     groups = [slice(None)] if problem.has_separation_claims else [slice(at, at + 1) for at in range(len(labels))]
-    tasks = (delayed(function)(shared, labels[group], *(own[group] for own in per_label)) for group in groups)
+    tasks = ((shared, labels[group], *(own[group] for own in per_label)) for group in groups)
     results: list[Any] = []
     with progress_bar(len(labels), description, progress) as bar:
-        for result in Parallel(n_jobs, prefer="threads", return_as="generator")(tasks):
+        for result in run_tasks(function, tasks, n_jobs, is_large=is_large):
             results += result
             bar.update(len(result))
     return results

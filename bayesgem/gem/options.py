@@ -1,11 +1,12 @@
 """Check the options of `fit_gem` against the log, and put them in its time unit."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from bayesgem.arguments import known_name, one_of
 from bayesgem.errors import InputError
 from bayesgem.gem.rates.priors import GammaPrior, PoissonPrior, Prior
 from bayesgem.gem.search.baselines import Baseline
@@ -22,30 +23,10 @@ from bayesgem.gem.states.summaries import (
 )
 from bayesgem.gem.states.timeline import Timeline
 from bayesgem.knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
-from bayesgem.messages import listed, quoted, suggestion
 
 SCORES = ("marginal", *PAPER_SCORES)
 # BG and BGPi have no other brake on the number of parents. This is the middle of the paper's grid.
 _DEFAULT_KAPPA = 0.03
-
-
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {listed(choices)}, not {value!r}.{suggestion(str(value), choices)}")
-
-
-def check_whole(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def check_label(name: object, labels: Sequence[str], where: str) -> str:
-    if str(name) not in labels:
-        raise InputError(
-            f"{where} names {quoted(name)}, which is not in the log.{suggestion(str(name), labels)} "
-            f"The labels are {listed(labels)}."
-        )
-    return str(name)
 
 
 def make_problem(
@@ -61,7 +42,7 @@ def make_problem(
     summary: Summary | None,
     incompatibility: str,
 ) -> Problem:
-    check_choice("incompatibility", incompatibility, ("separate", "pooled"))
+    one_of("incompatibility", incompatibility, ("separate", "pooled"))
     if summary is not None and not callable(summary):
         raise InputError(f"summary must be a function from recent labels to a state, or None, not {summary!r}.")
     if kappa is not None and not (isinstance(kappa, Real) and 0 < float(kappa) <= 1):
@@ -154,20 +135,22 @@ def _given_graph(
     """Return the graph with its windows, or else the graph whose windows are still to be learned."""
     if not isinstance(parents, Mapping):
         raise InputError(f"parents must look like {{'D': {{'A': 15, 'B': 30}}}}, not {parents!r}.")
-    given = {check_label(effect, timeline.labels, "parents"): own for effect, own in parents.items()}
+    given = {known_name(effect, timeline.labels, "label", "parents"): own for effect, own in parents.items()}
     with_windows = {isinstance(own, Mapping) for own in given.values() if _as_list(own)}
     if len(with_windows) > 1:
         raise InputError("parents= gives windows for some labels and not for others. Give them for all, or for none.")
     if with_windows == {False}:
         return None, {
-            x: sorted({check_label(y, timeline.labels, "parents") for y in _as_list(given.get(x, ()))})
+            x: sorted({known_name(y, timeline.labels, "label", "parents") for y in _as_list(given.get(x, ()))})
             for x in timeline.labels
         }
 
     graph = {}
     for effect in timeline.labels:
         windows = {
-            check_label(cause, timeline.labels, "parents"): _windows(timeline, own, f"parents[{effect!r}][{cause!r}]")
+            known_name(cause, timeline.labels, "label", "parents"): _windows(
+                timeline, own, f"parents[{effect!r}][{cause!r}]"
+            )
             for cause, own in dict(given.get(effect, ())).items()
         }
         if summary is not None and any(len(own) > 1 for own in windows.values()):
@@ -200,7 +183,8 @@ def _with_proximal_states(statement: Statement, timeline: Timeline, graph: Mappi
     coefficients: dict[Hashable, float] = {}
     for state, factor in statement.coefficients.items():
         names = (
-            name if name in levels else check_label(name, timeline.labels, repr(statement)) for name in _as_list(state)
+            name if name in levels else known_name(name, timeline.labels, "label", repr(statement))
+            for name in _as_list(state)
         )
         key = tuple(sorted(names))
         coefficients[key] = coefficients.get(key, 0.0) + factor

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgem.arguments import whole_number
 from bayesgem.errors import InputError
 from bayesgem.gem.learn import fit_gem
 from bayesgem.gem.log.reading import read_events
-from bayesgem.gem.options import check_whole
 from bayesgem.knowledge import Forbid, Knowledge, Require, Statement, resolve
 from bayesgem.progress import progress_bar
 
@@ -49,7 +49,7 @@ def choose_weight(
         Keywords for `fit_gem`.
     """
     log = read_events(log)
-    check_whole("folds", folds, 2)
+    whole_number("folds", folds, 2)
     statements, candidates = resolve(knowledge, log.labels), sorted(set(weights))
     if log.n_streams < 2:
         raise InputError("Choosing a weight needs at least 2 streams, to hold one out. Give a confidence instead.")

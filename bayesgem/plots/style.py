@@ -11,9 +11,10 @@ from matplotlib import dates, font_manager, rcParams, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from bayesgem.arguments import known_name
 from bayesgem.display import printable, short
 from bayesgem.errors import InputError
-from bayesgem.messages import listed, quoted, suggestion
+from bayesgem.messages import listed
 
 # From Okabe and Ito's palette, which people with any kind of colour blindness can tell apart.
 ORANGE = "#D55E00"
@@ -101,9 +102,7 @@ def choose(name: object, choices: Sequence[str], what: str) -> str:
         return choices[0]
     if name is None:
         raise InputError(f"Name the {what} to draw: one of {listed(choices)}.")
-    if str(name) not in choices:
-        raise InputError(f"There is no {what} {quoted(name)}.{suggestion(str(name), choices)} Use {listed(choices)}.")
-    return str(name)
+    return known_name(name, choices, what)
 
 
 def needs(fit: object, attribute: str, picture: str, kind: str) -> None:

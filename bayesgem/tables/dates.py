@@ -16,11 +16,9 @@ CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?|T\d{4,6}) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)\b,?"
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DAY_AND_MONTH_NAME = rf"\d\d?[ -]{_MONTH_NAME}[a-z]*"
 # Anything less would let the parser fill in the year or the day from today's date.
-_COMPLETE_DATE = (
-    rf"\d{{4}}[./-] ?\d{{1,2}}[./-] ?\d.*|.*{_MONTH_NAME}.*\d{{4}}.*"
-    rf"|\d{{1,2}}[ -]{_MONTH_NAME}[a-z]*[ -]\d\d(?: .*)?"
-)
+_COMPLETE_DATE = rf"\d{{4}}[./-] ?\d{{1,2}}[./-] ?\d.*|.*{_MONTH_NAME}.*\d{{4}}.*"
 _MAX_SPELLINGS = 8
 _CELLS_PER_PIECE = 200_000
 
@@ -36,6 +34,9 @@ def parse_dates(column: Column, dayfirst: bool | None, time_format: str | None) 
     if not matches(text, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|").all():
         text = text.str.replace("[ \u00a0\u202f]+", " ", regex=True).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
         text = _year_first(column, _periods_as_months(text), dayfirst)
+        if matches(text, rf"{_DAY_AND_MONTH_NAME}[ -]\d\d(?: .*)?").any():
+            text = text.str.replace(rf"^(\d\d?)-({_MONTH_NAME}[a-z]*)-", r"\1 \2 ", regex=True)
+            text = _with_century(text, f"^({_DAY_AND_MONTH_NAME}) ", "( |$)")
         has_offset = matches(text, f".*{_OFFSET}")
         if has_offset.any():
             return _parse(text.str.replace(_OFFSET, r"\1", regex=True)), _parse(
@@ -74,8 +75,14 @@ def _year_first(column: Column, text: pd.Series, dayfirst: bool | None) -> pd.Se
     if dayfirst is None:
         dayfirst = _infer_dayfirst(column.where(is_year_last), text[is_year_last])
     text = text.str.replace(_YEAR_LAST, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
-    # Two-digit years follow the POSIX rule: 69 is 1969, and 68 is 2068.
-    return text.str.replace(r"^(69|[7-9]\d)-", r"19\1-", regex=True).str.replace(r"^(\d\d-\d)", r"20\1", regex=True)
+    return _with_century(text, r"^()", r"(-\d)")
+
+
+def _with_century(text: pd.Series, before: str, after: str) -> pd.Series:
+    """Complete two-digit years by the POSIX rule, where 69 is 1969 and 68 is 2068, and not by today's date."""
+    for century, years in (("19", r"69|[7-9]\d"), ("20", r"\d\d")):
+        text = text.str.replace(f"{before}({years}){after}", rf"\1 {century}\2\3", regex=True).str.lstrip()
+    return text
 
 
 def _infer_dayfirst(column: Column, text: pd.Series) -> bool:

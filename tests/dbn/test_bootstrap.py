@@ -105,7 +105,7 @@ def test_many_recordings_are_drawn_whole():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n": 0}, "n=0"),
+        ({"n": 0}, "n must be"),
         ({"resample": "rows"}, "'blocks', 'recordings'"),
         ({"resample": "recordings"}, "two or more recordings"),
         ({"block_length": 400}, "from 1 to 249"),

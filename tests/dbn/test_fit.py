@@ -76,7 +76,7 @@ def test_a_weak_shortcut_beside_a_strong_linear_path_is_kept():
         (lambda s: s.a.shift(1) ** 2, {("a", "d", 1)}),
         (lambda s: s.a**2, {("a", "d", 0)}),
         (lambda s: s.a.shift(1) * s.b.shift(2), {("a", "d", 1), ("b", "d", 2)}),
-        (lambda s: np.sin(3 * s.a.shift(2)) * 2, {("a", "d", 2)}),
+        (lambda s: np.sin(2 * s.a.shift(2)), {("a", "d", 2)}),
     ],
     ids=["square", "instant square", "product", "wave"],
 )
@@ -154,7 +154,7 @@ def test_no_lags_and_a_single_variable():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_lag": -1}, "max_lag=-1"),
+        ({"max_lag": -1}, "max_lag must be .* not -1"),
         ({"max_lag": 1.5}, "whole number"),
         ({"max_lag": True}, "whole number"),
         ({"l1": -0.1}, "l1=-0.1"),
@@ -163,11 +163,11 @@ def test_no_lags_and_a_single_variable():
         ({"l2": [0.1, 0.1, 0.1]}, "l2="),
         ({"threshold": np.nan}, "threshold=nan"),
         ({"threshold": "high"}, "threshold='high'"),
-        ({"hidden": 0}, "hidden=0"),
-        ({"hidden": []}, "hidden="),
+        ({"hidden": 0}, "hidden must be .* not 0"),
+        ({"hidden": []}, "hidden must be"),
         ({"solver": "adam"}, "'lbfgsb', 'device'"),
-        ({"seed": -1}, "seed=-1"),
-        ({"n_jobs": 0}, "n_jobs=0"),
+        ({"seed": -1}, "seed must be"),
+        ({"n_jobs": 0}, "n_jobs must be"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -94,7 +94,7 @@ def test_a_response_shows_sign_and_shape(fit):
         (lambda fit: fit.response("rian", "river", 2), "Did you mean 'rain'"),
         (lambda fit: fit.response("rain", "river", 3), "from 0 to 2"),
         (lambda fit: fit.forecast(catchment()[:1], 1), "looks 2 back"),
-        (lambda fit: fit.forecast(catchment(), 0), "steps=0"),
+        (lambda fit: fit.forecast(catchment(), 0), "steps must be"),
         (lambda fit: fit.forecast(catchment(), 1, level=90), "level=90"),
         (lambda fit: fit.predict(catchment().drop(columns="wind")), "wind"),
     ],

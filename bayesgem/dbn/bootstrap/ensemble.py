@@ -4,17 +4,16 @@ import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import joblib
 import numpy as np
 import pandas as pd
 
+from bayesgem.arguments import check_jobs, one_of, whole_number
 from bayesgem.dbn import outlook
 from bayesgem.dbn.fit import DBNFit, Presentable
 from bayesgem.dbn.network import Network, stack
-from bayesgem.dbn.settings import check_jobs, one_of, whole_number
-from bayesgem.dbn.threads import single_threaded
 from bayesgem.display import Summary
 from bayesgem.errors import ConvergenceWarning, InputError
+from bayesgem.parallel import run_tasks, single_threaded
 from bayesgem.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -111,12 +110,9 @@ def bootstrap(
     with progress_bar(n, "Resampling", progress) as bar:
         template, undecided = single_threaded(templates.prepare, fit, design, scheme)
         seeds, size = np.random.SeedSequence(seed).spawn(n), resampling.batch_size(template)
-        tasks = (
-            joblib.delayed(single_threaded)(resampling.learn_batch, template, seeds[first : first + size], size)
-            for first in range(0, n, size)
-        )
+        tasks = ((template, seeds[first : first + size], size) for first in range(0, n, size))
         members = []
-        for batch in joblib.Parallel(n_jobs, return_as=_streaming())(tasks):
+        for batch in run_tasks(resampling.learn_batch, tasks, n_jobs, is_large=True):
             members += batch
             bar.update(len(batch))
 
@@ -135,12 +131,6 @@ def bootstrap(
         _graphs=np.array(graphs),
         _undecided=undecided,
     )
-
-
-def _streaming() -> str:
-    """Results as they come, for the progress bar, where joblib's backend can do that."""
-    backend, _ = joblib.parallel.get_active_backend()
-    return "generator" if backend.supports_return_generator else "list"
 
 
 def _block_length(recording: np.ndarray, resample: str, block_length: int | None) -> int | None:

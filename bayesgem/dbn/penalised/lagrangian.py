@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
     last: Effort
 
 
-THOROUGH = Schedule(Effort(6e-5, 200), 10.0, Effort(4e-6, 5000))
+THOROUGH = Schedule(Effort(2e-5, 400), 10.0, Effort(1.5e-6, 5000))
 QUICK = Schedule(Effort(2e-4, 40), 30.0, Effort(1e-4, 1000))
 
 
@@ -100,6 +100,25 @@ def fit_penalised(
             last.vector, orders, last.value, last.converged, unordered, strict=True
         )
     ]
+
+
+def restarted(
+    problem: Problem, fit: PenalisedFit, start: Network, limits: Limits, solver: str, effort: Effort
+) -> PenalisedFit:
+    """Solve again from another start under the same order, and keep the better network for each variable."""
+    layout = layout_of(start)
+    (other,), converged = refit(
+        problem, start, [limits.within(permitted_by(fit.order, layout.n_inputs))], solver, effort
+    )
+    single = jax.device_put(_member(problem, 0))
+    # Under a fixed order the variables' terms are separate, so each can be exchanged by itself.
+    for variable in range(layout.n_variables if converged[0] else 0):
+        mixed = Network.of_arrays([array.copy() for array in fit.network.arrays])
+        for own, theirs in zip(mixed.arrays, other.arrays, strict=True):
+            own[variable] = theirs[variable]
+        if (value := float(value_and_gradient(flatten(mixed), single, layout)[0])) < fit.objective:
+            fit = fit._replace(network=mixed, objective=value)
+    return fit
 
 
 def make_problem(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: np.ndarray, start: Network) -> Problem:
@@ -164,12 +183,15 @@ def solve(
         return Solution(*map(np.asarray, _solve_on_device(problem, vectors, lower, upper, tolerance, budgets, layout)))
     solutions = []
     for member, (vector, (lower, upper)) in enumerate(zip(vectors, bounds, strict=True)):
-        own = problem._replace(
-            row_weights=problem.row_weights[member], rho=problem.rho[member], alpha=problem.alpha[member]
+        function = functools.partial(
+            value_and_gradient, problem=jax.device_put(_member(problem, member)), layout=layout
         )
-        function = functools.partial(value_and_gradient, problem=jax.device_put(own), layout=layout)
         solutions.append(lbfgsb.minimise(function, vector, lower, upper, float(tolerance), int(budgets[member])))
     return Solution(*map(np.array, zip(*solutions, strict=True)))
+
+
+def _member(problem: Problem, at: int) -> Problem:
+    return problem._replace(row_weights=problem.row_weights[at], rho=problem.rho[at], alpha=problem.alpha[at])
 
 
 @functools.partial(jax.jit, static_argnames="layout")

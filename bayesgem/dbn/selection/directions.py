@@ -29,7 +29,9 @@ def worth_turning(families: list[Family], costs: np.ndarray, effect: int, cause:
     """Whether an edge is there, may turn, and could plausibly do better the other way round."""
     if cause not in families[effect].shape.parents or np.isinf(costs[[effect, cause], [cause, effect]]).any():
         return False
-    return families[cause].tests.evidence[effect] > 0.4 * families[effect].tests.evidence[cause] - 4
+    # A product ties its two factors and its result alike, and no test of a single edge shows which is which.
+    in_product = len(families[effect].paired) > 1 and cause in families[effect].paired
+    return in_product or families[cause].tests.evidence[effect] > 0.4 * families[effect].tests.evidence[cause] - 4
 
 
 def turn(sample: Sample, families: list[Family], costs: np.ndarray, effect: int, cause: int) -> Turn | None:

@@ -7,7 +7,6 @@ each variable's network is refitted without the L1 penalty, and edges enter, lea
 from collections.abc import Callable
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 
 from bayesgem.dbn.acyclic import ancestors, permitted_by
@@ -16,11 +15,13 @@ from bayesgem.dbn.selection.directions import turn, without_descendants, worth_t
 from bayesgem.dbn.selection.edge_prior import Beliefs, initial_cost, learned_costs
 from bayesgem.dbn.selection.flows import indirect_edges
 from bayesgem.dbn.selection.ordering import Candidates, search_order
-from bayesgem.dbn.selection.parents import Family, Sample, choose_parents, graph_of
-from bayesgem.dbn.threads import single_threaded
+from bayesgem.dbn.selection.parents import Family, Sample, choose_parents, graph_of, unexplained_pair
+from bayesgem.parallel import run_tasks
 
 _SCREENING_COST = 1.5
-SWEEPS = 3
+_SWEEPS = 3
+# With fewer rows, threads would spend their time waiting for Python's lock.
+_WORTH_THREADS = 2500
 
 
 class Selection(NamedTuple):
@@ -51,15 +52,14 @@ def select_graph(
         np.union1d(own.inputs[regression.chosen], np.flatnonzero(edges))
         for own, regression, edges in zip(candidates, regressions, proposed, strict=True)
     ]
-    families = joblib.Parallel(n_jobs)(
-        joblib.delayed(single_threaded)(choose_parents, sample, effect, own_costs, starts[effect])
-        for effect, own_costs in enumerate(np.where(permitted_by(order, n_inputs), costs, np.inf))
-    )
+    permitted = np.where(permitted_by(order, n_inputs), costs, np.inf)
+    tasks = ((sample, effect, permitted[effect], starts[effect]) for effect in range(n_variables))
+    families = list(run_tasks(choose_parents, tasks, n_jobs, is_large=len(sample.rows) >= _WORTH_THREADS))
     indirect = indirect_edges(sample, families, costs)
     on_stage()
 
     tried: set[tuple] = set()
-    for _ in range(SWEEPS):
+    for _ in range(_SWEEPS):
         before = graph_of(families)
         # Hard statements say nothing of how common edges are, and a lag-0 edge counts where it closes no cycle.
         counted = np.isfinite(beliefs.shift) & ~indirect
@@ -98,7 +98,9 @@ def _update_parents(sample: Sample, families: list[Family], costs: np.ndarray) -
     for effect, family in enumerate(families):
         graph = graph_of(families)
         own = without_descendants(costs, graph[:, : len(families)], effect)
-        if not np.array_equal(family.tests.evidence > own, graph[effect]):
+        # A U-shaped effect at lag 0 had no say in the order, which may then have kept it from being seen.
+        unseen = not family.searched[own < np.inf].all() and len(unexplained_pair(sample, effect, family, own))
+        if unseen or not np.array_equal(family.tests.evidence > own, graph[effect]):
             families[effect] = choose_parents(sample, effect, own, family)
 
 

@@ -8,6 +8,7 @@ from bayesgem.dbn.selection import stepwise
 from bayesgem.dbn.selection.child import non_gaussianity
 
 _MAX_PASSES = 8
+_MARGIN = 1e-3
 
 
 class Candidates(NamedTuple):
@@ -78,7 +79,7 @@ class _Scorer:
 
 
 def search_order(candidates: list[Candidates], order: np.ndarray) -> tuple[np.ndarray, list[stepwise.Regression]]:
-    """Move one variable at a time to its best place in the order, until none moves.
+    """Move single variables to their best places in the order, and turn edges round, until nothing gains.
 
     Returns the order and each variable's regression under it. The start must respect the required edges.
     """
@@ -88,13 +89,42 @@ def search_order(candidates: list[Candidates], order: np.ndarray) -> tuple[np.nd
         previous = sequence
         for variable in previous:
             sequence = _best_insertion(scorers, sequence, variable)
+        for variable in previous:
+            sequence = _best_tuck(scorers, sequence, variable)
         if sequence == previous:
             break
-    regressions, before = {}, 0
+    choices = _choices(scorers, sequence)
+    return np.array(sequence), [choices[variable].regression for variable in range(len(sequence))]
+
+
+def _choices(scorers: list[_Scorer], sequence: list[int], before: int = 0) -> dict[int, _Choice]:
+    choices = {}
     for variable in sequence:
-        regressions[variable] = scorers[variable].choose(before).regression
+        choices[variable] = scorers[variable].choose(before)
         before |= 1 << variable
-    return np.array(sequence), [regressions[variable] for variable in range(len(sequence))]
+    return choices
+
+
+def _best_tuck(scorers: list[_Scorer], sequence: list[int], variable: int) -> list[int]:
+    """Put one of a variable's effects before it, with that effect's ancestors.
+
+    A collider that starts the wrong way round needs several variables to move at once.
+    """
+    place = sequence.index(variable)
+    before = sum(1 << other for other in sequence[:place])
+    choices = _choices(scorers, sequence[place:], before)
+    best, best_gain = sequence, _MARGIN
+    for end, effect in enumerate(sequence[place:], place):
+        if not choices[effect].taken & 1 << variable:
+            continue
+        stretch, moved = sequence[place : end + 1], 1 << effect
+        for other in reversed(stretch):
+            moved |= choices[other].taken & ~(1 << variable) if moved & 1 << other else 0
+        tucked = sorted(stretch, key=lambda other: not moved & 1 << other)
+        gain = sum(own.score - choices[other].score for other, own in _choices(scorers, tucked, before).items())
+        if gain > best_gain:
+            best, best_gain = [*sequence[:place], *tucked, *sequence[end + 1 :]], gain
+    return best
 
 
 def _best_insertion(scorers: list[_Scorer], sequence: list[int], variable: int) -> list[int]:
@@ -110,6 +140,6 @@ def _best_insertion(scorers: list[_Scorer], sequence: list[int], variable: int) 
         totals.append(passed + own.choose(before).score)
     totals.reverse()
     best = max(range(len(totals)), key=totals.__getitem__)
-    if totals[best] <= totals[sequence.index(variable)] + 1e-3:
+    if totals[best] <= totals[sequence.index(variable)] + _MARGIN:
         return sequence
     return [*others[:best], variable, *others[best:]]

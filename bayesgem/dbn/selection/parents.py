@@ -49,12 +49,22 @@ class Sample(NamedTuple):
 
 
 class Family(NamedTuple):
-    """A variable with its parents: the network, its log-likelihood with the weights integrated out, and the tests."""
+    """A variable with its parents: the network, its log-likelihood with the weights integrated out, and the tests.
+
+    Attributes
+    ----------
+    searched : bool, shape (inputs,)
+        The inputs that were free to enter.
+    paired
+        The inputs that entered through a product or a square, with no effect by themselves.
+    """
 
     shape: Shape
     log_evidence: float
     variance: float
     tests: Tests
+    searched: np.ndarray
+    paired: frozenset[int] = frozenset()
 
     def score(self, costs: np.ndarray) -> float:
         own = costs[self.shape.parents]
@@ -87,12 +97,14 @@ def choose_parents(sample: Sample, effect: int, costs: np.ndarray, start: np.nda
         shaped = search.admissible(start)
         fitted = child.best_shape(windows, search.target, shaped, sample.width, sample.seed)
     tried: set[int] = set()
+    paired = set(start.paired if isinstance(start, Family) else ())
     for _ in range(_MAX_RESHAPES):
         fitted, tests = search.step_through(fitted)
         pair = interacting_pair(windows, fitted.residuals, np.flatnonzero(costs < np.inf))
         parents = fitted.shape.parents
         if not tried.issuperset(pair.tolist()):
             tried.update(pair.tolist())
+            paired.update(np.setdiff1d(pair, parents).tolist())
             parents = search.admissible(np.union1d(parents, pair))
         elif np.array_equal(parents, shaped) or (fitted.shape.n_curved >= sample.width and len(parents)):
             break
@@ -103,7 +115,15 @@ def choose_parents(sample: Sample, effect: int, costs: np.ndarray, start: np.nda
         fitted = fresh
     else:
         fitted, tests = search.step_through(fitted)
-    return search.family(fitted, tests)
+    return search.family(fitted, tests)._replace(paired=frozenset(paired))
+
+
+def unexplained_pair(sample: Sample, effect: int, family: Family, costs: np.ndarray) -> np.ndarray:
+    """The inputs that the family's search could not use, and whose product or square explains its residuals."""
+    windows = sample.rows_of(effect)
+    residuals = child.fit(windows, windows[effect], family.shape, max_steps=0).residuals
+    pair = interacting_pair(windows, residuals, np.flatnonzero(costs < np.inf))
+    return pair[~family.searched[pair]]
 
 
 def assess_parents(sample: Sample, effect: int, parents: np.ndarray) -> Family:
@@ -157,7 +177,7 @@ class _Search(NamedTuple):
             if tests.evidence[parent] < _CLEAR_CASE:
                 self.retest(fitted, tests, parent, parent)
         log_evidence = fitted.log_evidence + child.non_gaussianity(fitted.residuals)
-        return Family(fitted.shape, log_evidence, fitted.variance, tests)
+        return Family(fitted.shape, log_evidence, fitted.variance, tests, self.costs < np.inf)
 
     def step_through(self, fitted: Fitted) -> tuple[Fitted, Tests]:
         """Make the best single change until none is left. Only the first and last tests cover all inputs."""

@@ -8,10 +8,10 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import ndtri
 
+from bayesgem.arguments import one_of, whole_number
 from bayesgem.errors import ConvergenceWarning, InputError
 from bayesgem.gem.inference.inference_data import cell_names, to_inference_data
 from bayesgem.gem.inference.samplers import Run, run_nuts, run_svi
-from bayesgem.gem.options import check_choice, check_whole
 from bayesgem.gem.rates.gibbs import draw_parameters, draw_prior
 from bayesgem.gem.rates.label_model import LabelModel
 from bayesgem.gem.rates.multipliers import Parameters
@@ -52,9 +52,9 @@ def sample(
         "auto" draws from Gammas wherever they are exact: directly, or in turn with the multipliers (Gibbs). It uses
         NUTS for the labels whose rates are under a penalty.
     """
-    check_choice("method", method, METHODS)
+    one_of("method", method, METHODS)
     for name, value, least in (("draws", draws, 1), ("chains", chains, 1), ("seed", seed, 0)):
-        check_whole(name, value, least)
+        whole_number(name, value, least)
     if (size := draws * chains * sum(map(_n_variables, models))) > MAX_NUMBERS:
         raise InputError(f"These draws would hold {size:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer.")
 

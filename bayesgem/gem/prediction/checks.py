@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kstest
 
+from bayesgem.arguments import whole_number
 from bayesgem.display import Summary
-from bayesgem.gem.options import check_whole
 from bayesgem.gem.prediction.forecasting import draw_counts, number_of_draws, schedule_of, summarise_counts
 from bayesgem.gem.prediction.intensity import Graph
 from bayesgem.gem.rates.estimates import estimate
@@ -58,7 +58,7 @@ class Check:
 
 def check(builder: ModelBuilder, graph: Graph, *, draws: int | None = None, seed: int = 0) -> Check:
     """Compare the fitted log with what the posterior of one graph predicts for the same streams and spans."""
-    check_whole("seed", seed, 0)
+    whole_number("seed", seed, 0)
     timeline, rng = builder.problem.timeline, np.random.default_rng(seed)
     models, labels, schedule = builder.models(graph), timeline.labels, schedule_of(builder, timeline)
     n_draws = number_of_draws(builder, schedule, timeline.n_streams, draws, 40, 1000)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgem.arguments import whole_number
 from bayesgem.errors import DataWarning, InputError
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.options import check_whole
 from bayesgem.gem.prediction.intensity import Graph, aligned, tallied_on
 from bayesgem.gem.prediction.simulation import Dynamics, Schedule, Simulation, numbered, simulate
 from bayesgem.gem.rates.estimates import INTERVAL, budgeted_draws
@@ -46,7 +46,7 @@ def forecast(
     DataFrame
         stream, label, mean, and the central 90% interval of the count from lower to upper.
     """
-    check_whole("seed", seed, 0)
+    whole_number("seed", seed, 0)
     fitted = builder.problem.timeline
     log = aligned(fitted.log, history)
     schedule = _after(builder, log, _whole_steps(fitted, horizon, "horizon"))
@@ -82,8 +82,8 @@ def simulate_log(
     """
     for name, value in (("n_streams", n_streams), ("max_events", max_events)):
         if value is not None:
-            check_whole(name, value, 1)
-    check_whole("seed", seed, 0)
+            whole_number(name, value, 1)
+    whole_number("seed", seed, 0)
     fitted, rng = builder.problem.timeline, np.random.default_rng(seed)
     is_replica = n_streams is None and duration is None
     layout = fitted.log if is_replica else _new_streams(fitted, n_streams or fitted.n_streams, duration)
@@ -120,7 +120,7 @@ def number_of_draws(
     """The draws asked for, or else as many as a few seconds allow, within limits."""
     n_labels, expected = len(builder.problem.labels), _expected_events(builder, schedule)
     if asked is not None:
-        check_whole("draws", asked, 1)
+        whole_number("draws", asked, 1)
     draws = asked or int(np.clip(_EFFORT / ((3 * expected + 15 * n_streams) * (n_labels + 10)), least, most))
     if draws * expected > 10 * MAX_EVENTS or draws * n_streams * n_labels > MAX_COUNTS:
         raise InputError(

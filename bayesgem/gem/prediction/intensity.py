@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgem.arguments import known_name
 from bayesgem.errors import InputError
 from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.log.reading import read_events
-from bayesgem.gem.options import check_label
 from bayesgem.gem.rates.estimates import estimate
 from bayesgem.gem.rates.label_model import NO_INEQUALITIES, LabelModel
 from bayesgem.gem.rates.multipliers import (
@@ -25,7 +25,7 @@ from bayesgem.gem.states.cycle import Clock, place
 from bayesgem.gem.states.paths import Path
 from bayesgem.gem.states.summaries import Parents, tally, trace
 from bayesgem.gem.states.timeline import Timeline, lay_out
-from bayesgem.messages import counted, listed, quoted, suggestion
+from bayesgem.messages import counted, listed, suggestion
 from bayesgem.tables.instants import shown
 
 Graph = Mapping[str, Parents]
@@ -64,13 +64,10 @@ def log_likelihood(builder: ModelBuilder, graph: Graph, log: Any, start: Any = N
 def intensity(builder: ModelBuilder, graph: Graph, effect: str, stream: Any = None) -> pd.DataFrame:
     """A label's fitted intensity in one stream, multipliers included, as steps: start, end and rate."""
     timeline = builder.problem.timeline
-    log, effect = timeline.log, check_label(effect, timeline.labels, "intensity()")
+    log, effect = timeline.log, known_name(effect, timeline.labels, "label", "intensity()")
     if stream is None and log.n_streams > 1:
         raise InputError(f"The log has {counted(log.n_streams, 'stream')}. Name one of {listed(log.streams)}.")
-    if stream is not None and str(stream) not in log.streams:
-        hint = suggestion(str(stream), log.streams[:1000])
-        raise InputError(f"The log has no stream {quoted(stream)}.{hint} Its streams are {listed(log.streams)}.")
-    index = 0 if stream is None else log.streams.index(str(stream))
+    index = 0 if stream is None else log.streams.index(known_name(stream, log.streams, "stream"))
     (model,) = builder.models({effect: graph[effect]})
     mean, path = estimate(model).mean, trace(timeline, model.parents, builder.problem.summary).path
     own = timeline.span_stream[path.span] == index

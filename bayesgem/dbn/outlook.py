@@ -12,7 +12,7 @@ from bayesgem.arguments import known_name, whole_number
 from bayesgem.dbn import prediction
 from bayesgem.dbn.design import lagged, window_ends
 from bayesgem.dbn.network import Network
-from bayesgem.dbn.scaling import centres_from_the_past
+from bayesgem.dbn.scaling import MIN_OBSERVATIONS, centres_from_the_past
 from bayesgem.dbn.series.reading import read_series
 from bayesgem.dbn.series.series import Series
 from bayesgem.display import short
@@ -42,7 +42,7 @@ def predict(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> pd.DataFrame
         step = prediction.advance(
             fit._outcome.network, fit._outcome.order, prediction.completed(past, fit._surroundings)
         )
-        predicted[ends] = levels + scaling.scales * step.T
+        predicted[ends] = levels + _units(fit) * step.T
     return pd.DataFrame(predicted, index=series.index, columns=list(scaling.names))[list(fit.variables)]
 
 
@@ -72,7 +72,7 @@ def forecast(
     paths = prediction.simulate_paths(members[: prediction.N_PATHS], past, fit._surroundings.noise, steps, seed)
 
     columns = [scaling.names.index(name) for name in fit.variables]
-    summaries = centre + scaling.scales * np.stack([paths.mean(axis=2), *np.quantile(paths, tails, axis=2)])
+    summaries = centre + _units(fit) * np.stack([paths.mean(axis=2), *np.quantile(paths, tails, axis=2)])
     mean, lower, upper = summaries[:, :, columns].reshape(3, -1)
     table = pd.DataFrame({"step": np.repeat(np.arange(1, steps + 1), len(columns))})
     if series.times is not None:
@@ -104,6 +104,12 @@ def response(
     if others:
         table["lower"], table["upper"] = np.quantile(curves[1:], _tails(level), axis=0)
     return table
+
+
+def _units(fit: "DBNFit") -> np.ndarray:
+    """The variables' scales; NaN for one that was hardly ever observed, of which nothing can be predicted."""
+    n_observed = np.count_nonzero(~np.isnan(fit._scaling.values_of(fit.series)), axis=0)
+    return np.where(n_observed < MIN_OBSERVATIONS, np.nan, fit._scaling.scales)
 
 
 def _tails(level: float) -> list[float]:

@@ -157,7 +157,10 @@ def _by_evidence(task: Task, statements: Sequence[EdgeStatement], constraints: C
     screen = _fit_penalised(task, constraints, penalised.QUICK)
     selection = _select(task, constraints, screen)
     graph = graph_of(selection.families)
-    placed = with_lags(statements, (Require, Depends), design, _support(selection) + 1e12 * graph)
+    wanted = np.zeros_like(graph)
+    for statement in statements:
+        wanted[inputs_of(statement, design)] |= isinstance(statement, Require | Depends) and statement.lag is None
+    placed = with_lags(statements, (Require, Depends), design, selection.support(wanted) + 1e12 * graph)
     constraints = constraints_of(placed, design)
     if any(not graph[inputs_of(new, design)].any() for old, new in zip(statements, placed, strict=True) if new != old):
         selection = _select(task, constraints, screen)
@@ -208,16 +211,6 @@ def _select(task: Task, constraints: Constraints, screen: PenalisedFit) -> Selec
     order = greedy_order(strengths[:, :n_variables], constraints.required[:, :n_variables])
     sample = sample_of(task.design, task.settings.hidden, task.settings.seed)
     return select_graph(sample, beliefs, order, strengths > _PROPOSED, task.n_jobs, task.on_stage)
-
-
-def _support(selection: Selection) -> np.ndarray:
-    """The evidence for each edge; at lag 0, less that for the reversed edge which it would have to displace."""
-    n_variables = len(selection.families)
-    present = graph_of(selection.families)[:, :n_variables]
-    support = np.array([family.tests.evidence for family in selection.families])
-    instant = support[:, :n_variables]
-    instant[...] = np.where(present.T, instant - instant.T, np.where(ancestors(present).T, -1e6, instant))
-    return support
 
 
 def _final_network(

@@ -35,8 +35,8 @@ def test_a_linear_normal_chain_has_no_direction(mode, seed):
     series = noise(seed=seed)
     series["b"] += 0.8 * series["a"]
     series["c"] += 0.8 * series["b"]
-    edges = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(10).edges.query("lag == 0")
-    assert len(edges) >= 2
+    edges = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(10).edges.query("lag == 0 and strength > 0.5")
+    assert len(edges) == 2
     assert edges["direction_undecided"].all()
 
 
@@ -60,6 +60,7 @@ def test_resamples_choose_their_own_order(mode):
 def test_what_decides_a_direction(effect, knowledge):
     edges = bg.fit_dbn(noise().assign(b=effect), max_lag=2, knowledge=knowledge).bootstrap(10).edges
     assert set(edges["effect"]) == {"b"}
+    assert edges["stability"].min() >= 0.9
     assert not edges["direction_undecided"].any()
 
 
@@ -71,12 +72,15 @@ def test_hard_statements_hold_in_every_resample(mode):
 
 
 def test_the_band_of_a_linear_effect_is_as_wide_as_its_standard_error():
-    series = noise()
-    series["b"] += series["a"].shift(1, fill_value=0)
-    curve = bg.fit_dbn(series, max_lag=2).bootstrap(60).response("a", "b", 1)
-    exact = 2 * 1.645 * np.sqrt((1 + curve["value"] ** 2) / 498)
-    np.testing.assert_allclose(curve["upper"] - curve["lower"], exact, rtol=0.35)
-    assert curve["response"].between(curve["lower"], curve["upper"]).all()
+    ratios = []
+    for seed in range(5):
+        series = noise(seed=seed)
+        series["b"] += series["a"].shift(1, fill_value=0)
+        curve = bg.fit_dbn(series, max_lag=2).bootstrap(100).response("a", "b", 1)
+        exact = 2 * 1.645 * np.sqrt((1 + curve["value"] ** 2) / 498)
+        ratios.append((curve["upper"] - curve["lower"]) / exact)
+        assert curve["response"].between(curve["lower"], curve["upper"]).all()
+    np.testing.assert_allclose(np.mean(ratios, axis=0), 1, atol=0.2)
 
 
 def test_ensemble_forecasts_agree_with_the_fit(fit, ensemble):

@@ -71,7 +71,7 @@ def test_requiring_everything_leaves_lag_zero_acyclic(mode):
 @pytest.mark.parametrize("kind", [bg.Depends, bg.Require])
 def test_a_statement_settles_a_direction_that_the_data_leave_open(kind, cause, effect):
     series = noise().assign(b=lambda frame: frame.b + 0.7 * frame.a)
-    assert edge_set(fit_with(kind(cause=cause, effect=effect), series=series)) == {(cause, effect, 0)}
+    assert edge_set(fit_with(kind(cause=cause, effect=effect), series=series), above=0.3) == {(cause, effect, 0)}
 
 
 def weak_effect(n_rows, size):

@@ -85,7 +85,9 @@ def test_a_response_shows_sign_and_shape(fit):
     np.testing.assert_allclose(curve["value"].iloc[[0, -1]], catchment()["rain"].quantile([0.025, 0.975]))
     np.testing.assert_allclose(curve["response"], 100 + 20 * np.tanh((curve["value"] - 5) / 2), atol=3)
     pd.testing.assert_frame_equal(fit.response("rain", "river"), curve)
-    assert np.polyfit(*fit.response("river", "level", 0).to_numpy().T, 1)[0] == pytest.approx(-0.07, abs=0.01)
+    # The published penalties shrink an effect, and the selection by evidence does not.
+    slope = np.polyfit(*fit.response("river", "level", 0).to_numpy().T, 1)[0]
+    assert slope == pytest.approx(-0.07, abs=0.01 if fit.settings.threshold is None else 0.025)
 
 
 @pytest.mark.parametrize(

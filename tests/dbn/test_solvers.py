@@ -8,7 +8,7 @@ import bayesgem as bg
 from bayesgem.dbn.penalised import device_lbfgs, lbfgsb
 from bayesgem.dbn.penalised import lagrangian as penalised
 from bayesgem.dbn.penalised.objective import value_and_gradient
-from tests.dbn.examples import PUBLISHED, catchment, edge_set
+from tests.dbn.examples import MODES, PUBLISHED, catchment, edge_set
 
 
 def on_device(function, start, lower, upper, tolerance, budget):
@@ -103,6 +103,8 @@ def test_a_solver_that_stops_short_warns_and_sets_the_flag(monkeypatch):
 
 
 def test_other_data_and_settings_of_a_similar_size_compile_nothing(fit, ensemble):
+    for options in MODES.values():
+        bg.fit_dbn(catchment(), max_lag=2, **options)
     before = value_and_gradient._cache_size(), penalised._solve_on_device._cache_size()
     forbid = bg.Forbid(cause="wind", effect="*")
     bg.fit_dbn(catchment(470, seed=1), max_lag=2, l1=[0.01, 0.004, 0.006], l2=0.02, threshold=0.2, knowledge=forbid)

@@ -83,7 +83,8 @@ def _linearised(sample: Sample, effect: int, family: Family, outcome: Outcome) -
 
     fitted = child.fit(windows, windows[effect], family.shape, max_steps=0)
     features = windows[inputs] * (family.tests.weights[inputs] @ fitted.slopes)
-    features[is_parent[inputs]] = child.contributions(windows, family.shape)
+    for parent in family.shape.parents:
+        features[np.searchsorted(inputs, parent)] = child.contribution(windows, family.shape, parent)
     columns = np.vstack([features, fitted.residuals + features[is_parent[inputs]].sum(axis=0)])
     columns[:-1] /= columns[:-1].std(axis=1, keepdims=True) + 1e-300
     regression = stepwise.on_features(np.cov(columns, bias=True).reshape(len(columns), -1), is_parent[inputs])

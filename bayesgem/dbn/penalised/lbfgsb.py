@@ -10,7 +10,7 @@ from bayesgem.dbn.network import Array
 
 # A run has settled when this many iterations together gain less than the tolerance.
 PATIENCE = 5
-_FIRST_RUN = 40
+_FIRST_RUN = 25
 
 
 class Solution(NamedTuple):

@@ -150,16 +150,16 @@ def _widened(windows: np.ndarray, fitted: Fitted, n_curved: int, rng: np.random.
     return Shape(shape.parents, kernel, np.insert(shape.outer, shape.n_curved, np.full(n_new, 0.02)))
 
 
-def contributions(windows: np.ndarray, shape: Shape) -> np.ndarray:
-    """What each parent adds to the prediction, against that parent at its mean; shape (parents, rows)."""
+def contribution(windows: np.ndarray, shape: Shape, parent: int) -> np.ndarray:
+    """What a parent adds to the prediction, against that parent at its mean; shape (rows,)."""
     inputs, straight = windows[shape.parents], shape.n_straight
     drive = shape.kernel[:, :-1] @ inputs + shape.kernel[:, -1:]
 
     def prediction(drive: np.ndarray) -> np.ndarray:
         return drive[:straight].sum(axis=0) + shape.outer[:-1] @ np.tanh(drive[straight:])
 
-    without = [prediction(drive - np.outer(weights, row)) for weights, row in zip(shape.kernel.T, inputs, strict=False)]
-    return prediction(drive) - np.reshape(without, inputs.shape)
+    own = np.outer(shape.kernel[:, np.searchsorted(shape.parents, parent)], windows[parent])
+    return prediction(drive) - prediction(drive - own)
 
 
 def sensitivities(fitted: Fitted) -> np.ndarray:

@@ -8,10 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-_LOWEST_COST = 0.7  # however dense the graph, the data must favour an edge two to one
+# However dense the graph, the data must favour an edge two to one. Where most edges are clear, as the expected F1
+# shows, a faint one is more often misfit, and needs six to one.
+_EXPECTED_F1, _LOWEST_COST = (0.7, 0.9), (0.7, 1.8)
 _LOWEST_CHANCE = 0.2
 _CLEAR_STRUCTURE = 3.0
 _CAUTION = 0.5
+# The prior, as counts of absent edges and of each size. Faint edges are hard to tell from none, so few are assumed.
+_LEAST_ABSENT = 20
+_SIZE_COUNTS = np.array([0.01, 0.05, 0.2, 0.2])
 
 
 class Beliefs(NamedTuple):
@@ -53,9 +58,9 @@ def learned_costs(by_scale: np.ndarray, counted: np.ndarray) -> np.ndarray:
     self_loop = cause == np.arange(n_variables)[:, None]
     between = counted & ~self_loop
 
-    # The shares of absent edges and of each size, by expectation-maximisation, with a prior worth one edge.
+    # The shares of absent edges and of each size, by expectation-maximisation.
     factors = np.column_stack([np.zeros(between.sum()), by_scale[between]])
-    prior = np.append(np.exp(initial_cost(n_variables)), np.full(n_scales, 1 / n_scales))
+    prior = np.append(max(n_variables, _LEAST_ABSENT), _SIZE_COUNTS)
     shares = prior / prior.sum()
     for _ in range(100):
         shares = softmax(factors + np.log(shares), axis=1).sum(axis=0) + prior
@@ -73,7 +78,7 @@ def learned_costs(by_scale: np.ndarray, counted: np.ndarray) -> np.ndarray:
     cut = logit(max(best_f1 / 2, _LOWEST_CHANCE)) if structure > _CLEAR_STRUCTURE else _CAUTION
     # Costs are compared with the evidence under equal shares of the sizes.
     equal_shares = np.logaddexp.reduce(by_scale, axis=2) - np.log(n_scales)
-    return np.maximum(cut - log_odds + equal_shares - evidence, _LOWEST_COST)
+    return np.maximum(cut - log_odds + equal_shares - evidence, np.interp(best_f1, _EXPECTED_F1, _LOWEST_COST))
 
 
 def _densities(evidence: np.ndarray, kinds: np.ndarray, overall: float, n_kinds: int) -> np.ndarray:

@@ -29,6 +29,18 @@ class Selection(NamedTuple):
 
     families: list[Family]
     costs: np.ndarray
+    sample: Sample
+
+    def support(self, wanted: np.ndarray) -> np.ndarray:
+        """What each edge would gain if it came free. A ``wanted`` lag-0 edge may take the place of its reverse."""
+        present = graph_of(self.families)[:, : len(self.families)]
+        support = np.array([family.tests.evidence for family in self.families])
+        support[:, : len(present)][ancestors(present).T] = -1e6
+        for effect, cause in np.argwhere(wanted[:, : len(present)] & present.T):
+            is_free = np.isfinite(self.costs[[effect, cause], [cause, effect]]).all()
+            if is_free and (turned := turn(self.sample, self.families, self.costs, cause, effect)) is not None:
+                support[effect, cause] = turned.gain + self.costs[effect, cause]
+        return support
 
 
 def select_graph(
@@ -71,7 +83,7 @@ def select_graph(
         on_stage()
         if np.array_equal(before, graph_of(families)):
             break
-    return Selection(families, costs)
+    return Selection(families, costs, sample)
 
 
 def _linear_candidates(

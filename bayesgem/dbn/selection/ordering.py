@@ -9,6 +9,9 @@ from bayesgem.dbn.selection.child import non_gaussianity
 
 _MAX_PASSES = 8
 _MARGIN = 1e-3
+# A strong edge's weight has a wider prior than the costs allow for. Without this, the third edge of a collider that
+# is turned the wrong way would come too cheap.
+_STRONG_EDGE_COST, _STRONG_GAIN = 2.0, 20.0
 
 
 class Candidates(NamedTuple):
@@ -73,7 +76,9 @@ class _Scorer:
         score = -self.n_rows / 2 * np.log(regression.variance) - self.finite_costs @ regression.chosen
         score += non_gaussianity(residuals) - 1e9 * (self.required & ~offered).bit_count()
         # Near misses on either side stand for the parent sets that are almost as good.
-        score += np.log1p(np.exp(-np.abs(np.abs(regression.gains(self.n_rows)) - costs))).sum()
+        gains = np.abs(regression.gains(self.n_rows))
+        score += np.log1p(np.exp(-np.abs(gains - costs))).sum()
+        score -= _STRONG_EDGE_COST * regression.chosen @ (gains / (gains + _STRONG_GAIN))
         taken = sum(bit for place, bit in self.bits if regression.chosen[place])
         return _Choice(offered, taken, score, regression)
 

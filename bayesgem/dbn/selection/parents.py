@@ -12,6 +12,7 @@ _WANDERING = 100.0  # rows times novelty is about 10 for a random walk, and grow
 _NEAR_MISS = 4.0
 _CLEAR_CASE = 15.0
 _FEW_UNITS = 3
+_NO_SLOPE = 0.4  # as a correlation between a parent and what it adds
 _MAX_RESHAPES = 4
 _ROWS_PER_PARENT = 5
 MAX_PARENTS = 60
@@ -163,19 +164,41 @@ class _Search(NamedTuple):
         The test for removal divides a weight by its standard error, which is mostly doubt about how steep the curve
         is, and so it understates the evidence. Fitting without the parent and testing its addition does not.
         """
+        if not fitted.shape.n_curved:
+            return
+        outside = self.weigh(self.without(fitted, parent, max_steps=3), np.array([parent]))
+        if outside.evidence[0] > tests.evidence[place]:
+            tests.by_scale[place], tests.occam[place] = outside.by_scale[0], outside.occam[0]
+        if tests.evidence[place] < _CLEAR_CASE:
+            self.retest_bend(fitted, tests, place, parent)
+
+    def retest_bend(self, fitted: Fitted, tests: Tests, place: int, parent: int) -> None:
+        """Compare the fits with and without a parent whose effect has no slope, to which the other tests are blind."""
+        added = child.contribution(self.windows, fitted.shape, parent)
+        if abs(np.cov(added, self.windows[parent])[0, 1]) >= _NO_SLOPE * added.std() * self.windows[parent].std():
+            return
+        reduced = self.without(fitted, parent, max_steps=15)
+        # The rows' own spread bounds the gain, so that a few outliers cannot make it.
+        saved = reduced.residuals**2 - fitted.residuals**2
+        robust = 2 * len(saved) * saved.mean() ** 2 / (saved.var() + 1e-300)
+        gain = min(fitted.log_evidence - reduced.log_evidence, robust) * self.traits.trust[parent]
+        if gain > _CLEAR_CASE:
+            tests.by_scale[place] += gain - tests.evidence[place]
+
+    def without(self, fitted: Fitted, parent: int, max_steps: int) -> Fitted:
         shape = fitted.shape
-        if shape.n_curved and len(shape.parents) > 1:
-            others = shape.parents != parent
-            reduced = Shape(shape.parents[others], shape.kernel[:, np.append(others, True)], shape.outer)
-            outside = self.weigh(child.fit(self.windows, self.target, reduced, max_steps=3), np.array([parent]))
-            if outside.evidence[0] > tests.evidence[place]:
-                tests.by_scale[place], tests.occam[place] = outside.by_scale[0], outside.occam[0]
+        others = shape.parents != parent
+        reduced = Shape(shape.parents[others], shape.kernel[:, np.append(others, True)], shape.outer)
+        return child.fit(
+            self.windows, self.target, reduced if others.any() else child.linear(reduced.parents), max_steps
+        )
 
     def family(self, fitted: Fitted, tests: Tests) -> Family:
         """Sum up. Steepness matters most with few units, and there every parent short of a clear case is retested."""
-        for parent in fitted.shape.parents if fitted.shape.n_curved <= _FEW_UNITS else ():
+        retest = self.retest if fitted.shape.n_curved <= _FEW_UNITS else self.retest_bend
+        for parent in fitted.shape.parents:
             if tests.evidence[parent] < _CLEAR_CASE:
-                self.retest(fitted, tests, parent, parent)
+                retest(fitted, tests, parent, parent)
         log_evidence = fitted.log_evidence + child.non_gaussianity(fitted.residuals)
         return Family(fitted.shape, log_evidence, fitted.variance, tests, self.costs < np.inf)
 

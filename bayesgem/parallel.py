@@ -19,7 +19,7 @@ def run_tasks(
     Workers are threads, unless `joblib.parallel_config` names a backend: the heavy loops release Python's lock, and a
     new process would import and compile for seconds. Without a number of jobs, work that `is_large` gets all cores.
     """
-    backend, configured = joblib.parallel.get_active_backend(prefer="threads")
+    backend, configured = joblib.parallel.get_active_backend()
     if n_jobs is None and configured is None and is_large:
         n_jobs = -1
     return_as = "generator" if backend.supports_return_generator else "list"

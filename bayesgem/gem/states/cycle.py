@@ -37,6 +37,12 @@ class Cycle:
         return int(self.slot_part.max()) + 1
 
     @cached_property
+    def run(self) -> np.ndarray:
+        """For how many slots, from each one on, the part stays the same within the period."""
+        ends, slots = np.flatnonzero(np.diff(self.slot_part, append=-1)), np.arange(self.n_slots)
+        return ends[np.searchsorted(ends, slots)] + 1 - slots
+
+    @cached_property
     def slots_before(self) -> np.ndarray:
         """How many slots of each part precede each slot, of shape (slots + 1, parts)."""
         return np.vstack([np.zeros(self.n_parts), np.eye(self.n_parts)[self.slot_part].cumsum(axis=0)])
@@ -64,8 +70,8 @@ class Clock:
     def ticks_by_part(self, path: Path, group: np.ndarray, n_groups: int, weight: np.ndarray) -> np.ndarray:
         """Sum the weighted ticks of a path's segments per group and part, of shape (groups, parts)."""
         total = np.zeros((n_groups, self.cycle.n_parts))
-        lower, upper = self.slots(path.start, path.span), self.slots(path.end, path.span)
-        add_slots_by_part(lower, upper, group, weight, self.cycle.slot_part, self.cycle.slots_before, total)
+        clock = self.span_start, self.shift, self.speed, self.cycle.slot_part, self.cycle.run, self.cycle.slots_before
+        add_slots_by_part(path.start, path.end, path.span, group, weight, *clock, total)
         return total / self.speed
 
 

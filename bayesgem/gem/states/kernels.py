@@ -2,7 +2,8 @@
 
 A path is four arrays with one entry per segment ``(start, end]``: start, end, span and state. A clock describes a
 periodic multiplier: a span's tick ``t`` lies ``(t - span_start) * speed + shift`` slots after the period's anchor, and
-``area`` is the multiplier's running sum over one period's slots. A speed of 0 means no period.
+``area`` is the multiplier's running sum over one period's slots. ``run`` says for how many slots, from each one on, the
+part stays the same. A speed of 0 means no period.
 """
 
 import numpy as np
@@ -54,10 +55,27 @@ def count_by_age(
         while upcoming < len(parent) and parent[upcoming] < outcomes[index]:
             upcoming += 1
         if upcoming > 0 and outcomes[index] - parent[upcoming - 1] <= windows[-1]:
-            age, shorter = outcomes[index] - parent[upcoming - 1], 0
-            for column in range(len(windows)):
-                shorter += windows[column] < age
-            out[shorter, offset + row[index]] += 1.0
+            out[_shorter(windows, outcomes[index] - parent[upcoming - 1]), offset + row[index]] += 1.0
+
+
+@njit(cache=True, nogil=True)
+def _shorter(windows: np.ndarray, age: int) -> int:
+    """How many windows are too short for an age. Without a branch to mispredict, this beats a binary search."""
+    count = 0
+    for column in range(len(windows)):
+        count += windows[column] < age
+    return count
+
+
+@njit(cache=True, nogil=True)
+def state_at(end: np.ndarray, state: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+    """A path's state at sorted, observed ticks."""
+    found, segment = np.empty(len(ticks), dtype=np.int64), 0
+    for index in range(len(ticks)):
+        while segment < len(end) - 1 and end[segment] < ticks[index]:
+            segment += 1
+        found[index] = state[segment]
+    return found
 
 
 @njit(cache=True, nogil=True)
@@ -79,6 +97,8 @@ def time_by_age(
     """Add up weighted ticks as `count_by_age` counts outcomes."""
     n_segments, per_slot = len(start), 1.0 / (len(area) - 1)
     segment, offset = 0, out.shape[1] // 2
+    # Ages that cover whole steps between windows are marked at their two ends, and filled in last.
+    covering = np.zeros((len(windows) + 1, offset))
     for index in range(len(parent)):
         latest = parent[index]
         horizon = latest + windows[-1]
@@ -93,29 +113,41 @@ def time_by_age(
                 stride = 1
             else:
                 segment += 1
-        column = 0
+        column, reached, clock = 0, -1, 0.0
         while segment < n_segments and start[segment] < horizon:
-            now, stop = max(start[segment], latest), min(end[segment], horizon)
-            row, scale = offset + row_of_state[state[segment]], weight[span[segment]]
-            while column < len(windows) - 1 and latest + windows[column] <= now:
+            young, old = max(start[segment] - latest, 0), min(end[segment], horizon) - latest
+            row, own = row_of_state[state[segment]], span[segment]
+            while windows[column] <= young:
                 column += 1
             if speed > 0:
-                origin, phase, scale = span_start[span[segment]], shift[span[segment]], scale / speed
-                clock = _clock((now - origin) * speed + phase, per_slot, area)
-                while latest + windows[column] < stop:
-                    before, clock = clock, _clock((latest + windows[column] - origin) * speed + phase, per_slot, area)
-                    out[column, row] += scale * (clock - before)
+                slots, scale = (latest - span_start[own]) * speed + shift[own], weight[own] / speed
+                if reached != own:
+                    reached, clock = own, _clock(max(slots + young * speed, 0.0), per_slot, area)
+                while windows[column] < old:
+                    before, clock = clock, _clock(slots + windows[column] * speed, per_slot, area)
+                    out[column, offset + row] += scale * (clock - before)
                     column += 1
-                out[column, row] += scale * (_clock((stop - origin) * speed + phase, per_slot, area) - clock)
+                before, clock = clock, _clock(slots + old * speed, per_slot, area)
+                out[column, offset + row] += scale * (clock - before)
+            elif old <= windows[column]:
+                out[column, offset + row] += weight[own] * (old - young)
             else:
-                while latest + windows[column] < stop:
-                    out[column, row] += scale * (latest + windows[column] - now)
-                    now = latest + windows[column]
-                    column += 1
-                out[column, row] += scale * (stop - now)
+                first, column = column, _shorter(windows, old)
+                out[first, offset + row] += weight[own] * (windows[first] - young)
+                out[column, offset + row] += weight[own] * (old - windows[column - 1])
+                covering[first + 1, row] += weight[own]
+                covering[column, row] -= weight[own]
             if end[segment] > horizon:
                 break
             segment += 1
+    for row in range(offset):
+        level, largest = 0.0, 0.0
+        for column in range(1, len(windows)):
+            level += covering[column, row]
+            largest = max(largest, level)
+            # What rounding leaves of marks that cancel must not pass for time.
+            if level > 1e-12 * largest:
+                out[column, offset + row] += level * (windows[column] - windows[column - 1])
 
 
 @njit(cache=True, nogil=True)
@@ -133,38 +165,51 @@ def accumulate(total: np.ndarray, table: np.ndarray) -> None:
 
 
 @njit(cache=True, nogil=True)
+def _slot(slots: float, per_slot: float, n_slots: int) -> int:
+    """The slot of a non-negative position, without a slow integer division."""
+    return int(slots) - int((int(slots) + 0.5) * per_slot) * n_slots
+
+
+@njit(cache=True, nogil=True)
 def _clock(slots: float, per_slot: float, area: np.ndarray) -> float:
     """The area under the periodic multiplier up to a non-negative position."""
-    n_slots = len(area) - 1
-    whole = int(slots)
-    cycles = int((whole + 0.5) * per_slot)
-    slot = whole - cycles * n_slots
-    return cycles * area[n_slots] + area[slot] + (slots - whole) * (area[slot + 1] - area[slot])
+    slot = _slot(slots, per_slot, len(area) - 1)
+    before = (int(slots) - slot) * per_slot * area[-1]
+    return before + area[slot] + (slots - int(slots)) * (area[slot + 1] - area[slot])
 
 
 @njit(cache=True, nogil=True)
 def add_slots_by_part(
-    lower: np.ndarray,
-    upper: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+    span: np.ndarray,
     group: np.ndarray,
     weight: np.ndarray,
+    span_start: np.ndarray,
+    shift: np.ndarray,
+    speed: float,
     slot_part: np.ndarray,
+    run: np.ndarray,
     slots_before: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add each interval's weighted slots in each part of a period to its group's row of `out`, (groups, parts).
+    """Add each segment's weighted slots in each part of a period to its group's row of `out`, (groups, parts).
 
     ``slots_before[s, p]`` is the number of slots of part p before slot s.
     """
-    n_slots = len(slot_part)
-    for index in range(len(lower)):
-        first, last, row, scale = int(lower[index]), int(upper[index]), group[index], weight[index]
-        if first == last:
-            out[row, slot_part[first % n_slots]] += scale * (upper[index] - lower[index])
+    n_slots, per_slot = len(slot_part), 1.0 / len(slot_part)
+    for index in range(len(start)):
+        row, scale = group[index], weight[index]
+        lower = (start[index] - span_start[span[index]]) * speed + shift[span[index]]
+        length, first = (end[index] - start[index]) * speed, _slot(lower, per_slot, n_slots)
+        if lower + length <= int(lower) + run[first]:
+            out[row, slot_part[first]] += scale * length
             continue
-        out[row, slot_part[first % n_slots]] += scale * (first + 1 - lower[index])
-        out[row, slot_part[last % n_slots]] += scale * (upper[index] - last)
-        cycles, begin, finish = last // n_slots - (first + 1) // n_slots, (first + 1) % n_slots, last % n_slots
+        upper = lower + length
+        last = _slot(upper, per_slot, n_slots)
+        cycles = round(((int(upper) - last) - (int(lower) - first)) * per_slot)
         for part in range(out.shape[1]):
-            between = cycles * slots_before[n_slots, part] + slots_before[finish, part] - slots_before[begin, part]
+            between = cycles * slots_before[n_slots, part] + slots_before[last, part] - slots_before[first + 1, part]
             out[row, part] += scale * between
+        out[row, slot_part[first]] += scale * (int(lower) + 1 - lower)
+        out[row, slot_part[last]] += scale * (upper - int(upper))

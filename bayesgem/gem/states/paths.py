@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgem.gem.states.kernels import split_path
+from bayesgem.gem.states.kernels import split_path, state_at
 from bayesgem.gem.states.timeline import Timeline
 
 
@@ -18,8 +18,8 @@ class Path:
     state: np.ndarray
 
     def state_at(self, ticks: np.ndarray) -> np.ndarray:
-        """Return the state at observed ticks."""
-        return self.state[np.searchsorted(self.end, ticks)]
+        """Return the state at sorted, observed ticks."""
+        return state_at(self.end, self.state, ticks)
 
     def split(self, parent: np.ndarray, window: int, if_inactive: np.ndarray, if_active: np.ndarray) -> "Path":
         """Rename each state according to whether an event of `parent` lies at most `window` ticks back."""

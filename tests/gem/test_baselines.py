@@ -121,3 +121,14 @@ def test_evidence_is_discounted_when_effects_fade_and_not_when_they_are_flat():
 
     assert dispersion(3, {("A",): 1.0}) < 1.1
     assert dispersion([1, 3, 9], {("A<=1",): 2.0, ("A<=3",): 0.8, ("A<=9",): 0.2}) > 2
+
+
+def test_activity_that_only_all_labels_together_reveal_makes_no_edges():
+    """Streams this short say little about one label's multiplier, so other labels would stand in for it."""
+    model = bg.simulate.EventModel(rates=dict(zip("ABCDE", (0.02, 0.05, 0.05, 0.1, 0.2), strict=True)))
+    false_edges = 0
+    for seed in (1, 2):
+        activity = np.random.default_rng(seed).lognormal(-0.245, 0.7, 3000)
+        log = bg.simulate.events(model, n_streams=3000, duration=12, activity=activity, seed=seed)
+        false_edges += len(bg.fit_gem(log.to_frame()).edges)
+    assert false_edges <= 1

@@ -22,6 +22,9 @@ _EVENTS_PER_STRETCH = 40
 _MAX_STRETCHES = 16
 _STREAMS_PER_GROUP = 100
 
+# Per kind of multiplier, what the other labels say about each.
+Centres = dict[str, np.ndarray | None]
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -118,7 +121,7 @@ class Baseline:
     def exposure(self, multipliers: Multipliers) -> Exposure:
         return Exposure(self.timeline, multipliers, self.clock)
 
-    def factors(self, effect: str, centres: Mapping[str, np.ndarray | None]) -> dict[str, Factor]:
+    def factors(self, effect: str, centres: Centres) -> dict[str, Factor]:
         outcomes = self.timeline.outcomes[self.timeline.labels.index(effect)]
         span = self.timeline.span_of(outcomes)
         level = {"stream": self.timeline.span_stream[span], "drift": span}
@@ -135,7 +138,7 @@ class Baseline:
         """Draw each kind of multiplier in turn, given the rates of the table's states and the other kinds."""
         path, timeline = table.path, self.timeline
         weight, n_spans = rates[table.row_of_state][path.state] * timeline.tick, len(timeline.span_stream)
-        if self.clock is None:
+        if self.clock is None or "part" not in factors:
             plain = total_by(path.span, (path.end - path.start) * weight, n_spans)[:, None]
         else:
             plain = self.clock.ticks_by_part(path, path.span, n_spans, weight)

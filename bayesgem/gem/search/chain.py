@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesgem.gem.search.baselines import Baseline, Drawn, Factor, choose, normalised
+from bayesgem.gem.search.baselines import Baseline, Centres, Drawn, Factor, choose, normalised
 from bayesgem.gem.search.graph_prior import GraphPrior, LogOdds, posterior_claims
 from bayesgem.gem.search.problem import Problem, window_scores
 from bayesgem.gem.search.scores import MarginalScore
@@ -133,9 +133,16 @@ class Setup:
         claims = posterior_claims(self.problem.statements, self.log_odds, self.problem.overall_rates)
         return GraphPrior(self.log_odds, claims, self.problem.pooled)
 
-    def target(self, effect: str, grids: Mapping[str, Grid], centres: Mapping[str, np.ndarray | None]) -> Target:
+    def target(
+        self,
+        effect: str,
+        grids: Mapping[str, Grid],
+        centres: Centres,
+        without: Collection[str] = (),
+    ) -> Target:
+        """One label's posterior, `without` some kinds of multiplier."""
         score = MarginalScore(self.problem.rate_knowledge(effect), self.dispersion)
-        factors = self.baseline.factors(effect, centres)
+        factors = {kind: own for kind, own in self.baseline.factors(effect, centres).items() if kind not in without}
         return Target(effect, grids, self.problem.required(effect), score, self.graph_prior, self.baseline, factors)
 
     def chain(

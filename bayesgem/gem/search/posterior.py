@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgem.gem.search.baselines import Baseline, concentration_from, shared_activity
+from bayesgem.gem.search.baselines import Baseline, Centres, concentration_from, shared_activity
 from bayesgem.gem.search.chain import Setup, best_first, rivals
 from bayesgem.gem.search.dispersion import MAX_DISPERSION, dispersion_of
 from bayesgem.gem.search.graph_prior import uniform_log_odds
@@ -26,13 +26,14 @@ _SWEEPS = (4, 40)
 _BURN_IN = 2
 # Counted work, in about microseconds, that all labels together may spend on more than the least sweeps.
 _WORK = 1.5e6
+_WORK_TO_AGREE = 0.5e6  # per label
 _RAREST_VISIT = 8
 # In a log that fits this badly, a window on the scale of the drift only marks a stream or a season, not an effect.
 _BAD_FIT = 2.0
+_SHARE_OF_STRETCH = 1 / 16
 _STAGES = ("exploring graphs", "refining windows")
 
 Map = Callable[..., list[Any]]
-Centres = dict[str, np.ndarray | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +74,14 @@ def sample_graphs(
         problem, baseline, uniform_log_odds(labels, log_odds), MAX_DISPERSION if problem.may_discount else 1, seed
     )
     trials: list[Any] = [None] * len(labels)
+    centres: list[Centres] = [{} for _ in labels]
     for description in _STAGES:
-        trials = map_labels(run_trials, description, setup, trials)
+        trials = map_labels(run_trials, description, setup, trials, centres)
+        centres = _centres(trials, baseline)
         if problem.may_discount:
             setup = replace(setup, dispersion=dispersion_of([trial.misfit for trial in trials]))
         if description == _STAGES[0] and setup.dispersion >= _BAD_FIT and problem.max_window is None:
-            setup = replace(setup, window_limit=baseline.stretch and baseline.stretch / 2)
+            setup = replace(setup, window_limit=baseline.stretch and baseline.stretch * _SHARE_OF_STRETCH)
     runs: dict[str, Trial] = dict(zip(labels, trials, strict=True))
 
     evidence = {effect: _evidence(run, problem.mentioned(effect), log_odds) for effect, run in runs.items()}
@@ -88,7 +91,7 @@ def sample_graphs(
     if problem.kappa is None:
         columns = zip(labels, edge_log_odds(evidence, priors).T.tolist(), strict=True)
         setup = replace(setup, log_odds={effect: dict(zip(labels, own, strict=True)) for effect, own in columns})
-    return map_labels(_run_chains, "sampling graphs", (setup, sweeps), trials, _centres(trials, baseline)), setup
+    return map_labels(_run_chains, "sampling graphs", (setup, sweeps), trials, centres), setup
 
 
 def _evidence(run: Trial, mentioned: Collection[str], log_odds: float) -> dict[str, Evidence]:
@@ -117,14 +120,17 @@ def _run_chains(
     setup, sweeps = shared
     graphs: list[dict[str, Collection[str]]] = [dict.fromkeys(effects, ()) for _ in range(N_CHAINS)]
     samplers = [_Sampler(setup, *own, graphs, sweeps or _SWEEPS[0]) for own in zip(effects, runs, centres, strict=True)]
+    share_of_work = _WORK / len(setup.problem.labels)
+    # A model that fits badly has many modes, between which a few more sweeps do not move.
+    longer = max(2 * share_of_work, _WORK_TO_AGREE * (setup.dispersion < _BAD_FIT))
     for sweep in range(-_BURN_IN, sweeps or 4 * _SWEEPS[1]):
         for sampler in samplers:
             sampler.sweep(sweep)
         if sweeps is None and sweep + 1 >= _SWEEPS[0]:
-            work = np.mean([sum(c.work for c in sampler.chains) for sampler in samplers]) * len(setup.problem.labels)
+            work = np.mean([sum(c.work for c in sampler.chains) for sampler in samplers])
             # Chains that still disagree get more time.
             agree = all(sampler.spread() < MAX_SPREAD / 2 for sampler in samplers)
-            if work > (1 if agree else 2) * _WORK or (agree and sweep + 1 >= _SWEEPS[1]):
+            if work > (share_of_work if agree else longer) or (agree and sweep + 1 >= _SWEEPS[1]):
                 break
     return [sampler.posterior() for sampler in samplers]
 
@@ -144,15 +150,16 @@ class _Sampler:
         graphs: Sequence[dict[str, Collection[str]]],
         least_sweeps: int,
     ) -> None:
-        target, start = setup.target(effect, run.grids, centres), (run.windows, run.multipliers)
+        target, start = setup.target(effect, run.grids, centres, run.needless), (run.windows, run.multipliers)
         self.run, self.fixed = run, setup.problem.parents[effect] if setup.problem.parents else None
         self.chains = [setup.chain(target, graph, at, None if at else start) for at, graph in enumerate(graphs)]
         chance = {cause: 1 - own[-1] for cause, own in run.probability.items()}
         self.rivals = rivals(run.gain_alone, [cause for cause in chance if chance[cause] > 0.1])
-        # Unlikely parents are visited less often. The schedule is fixed, so the chains stay valid.
+        # Unlikely parents and certain ones are visited less often. The schedule is fixed, so the chains stay valid.
+        doubt = {cause: max(min(own, 1 - own), 1e-9) for cause, own in chance.items()}
         self.every = {
-            cause: min(max(int(0.03 / max(own, 1e-9)), 1), 2 if cause in self.rivals else _RAREST_VISIT, least_sweeps)
-            for cause, own in chance.items()
+            cause: min(max(int(0.03 / own), 1), 2 if cause in self.rivals else _RAREST_VISIT, least_sweeps)
+            for cause, own in doubt.items()
         }
         self.total = {cause: np.zeros((N_CHAINS, len(grid) + 1)) for cause, grid in run.grids.items()}
         self.draws: list[tuple[Parents, Cells]] = []

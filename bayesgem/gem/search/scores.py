@@ -88,12 +88,12 @@ class PointScore:
     cost_per_rate: float
 
     def __call__(self, cells: Cells) -> np.ndarray:
-        mixture = self.knowledge.mixture(cells.layout)
-        prior_count, prior_duration = mixture.component(np.zeros(cells.count.shape[1], dtype=int))
-        count, duration = cells.count, cells.duration
-        if self.at_posterior_mode:
-            count, duration = np.maximum(count + prior_count - 1, 0), duration + prior_duration
-        inequalities = self.knowledge.inequalities(cells.layout, prior_count, prior_duration)
+        count, duration, inequalities = cells.count, cells.duration, NO_INEQUALITIES
+        if self.at_posterior_mode or self.knowledge.statements:
+            prior = self.knowledge.mixture(cells.layout).component(np.zeros(count.shape[1], dtype=int))
+            inequalities = self.knowledge.inequalities(cells.layout, *prior)
+            if self.at_posterior_mode:
+                count, duration = np.maximum(count + prior[0] - 1, 0), duration + prior[1]
         if len(inequalities):
             rate = penalised_map(count, duration, inequalities).rate
             penalty = inequalities.penalty(rate)

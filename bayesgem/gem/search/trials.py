@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgem.gem.search.baselines import Drawn
+from bayesgem.gem.search.baselines import Centres, Drawn
 from bayesgem.gem.search.chain import Setup, best_first, rivals
 from bayesgem.gem.search.dispersion import Misfit, misfit
 from bayesgem.gem.states.exposure import Multipliers
@@ -16,6 +16,7 @@ _SWEEPS = (2, 10)
 _WORK = 0.3e6
 # Its random numbers must differ from those of the chains that follow.
 _CHAIN_NUMBER = 1000
+_FLAT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +39,19 @@ class Trial:
     windows: Mapping[str, float]
     multipliers: Multipliers
 
+    @property
+    def needless(self) -> list[str]:
+        """The period's multipliers, which are dear to draw, if the trial has all but ruled them out."""
+        is_flat = "part" in self.drawn and self.multipliers.part is None and self.drawn["part"].report[-1] > _FLAT
+        return ["part"] * bool(is_flat)
 
-def run_trials(setup: Setup, effects: Sequence[str], earlier: Sequence[Trial | None]) -> list[Trial]:
+
+def run_trials(
+    setup: Setup, effects: Sequence[str], earlier: Sequence[Trial | None], centres: Sequence[Centres]
+) -> list[Trial]:
     """Run one chain per label: a quick one from the empty graph, or a longer one that goes on from an earlier trial."""
     graph: dict[str, Collection[str]] = dict.fromkeys(effects, ())
-    explorers = [_Explorer(setup, *own, graph) for own in zip(effects, earlier, strict=True)]
+    explorers = [_Explorer(setup, *own, graph) for own in zip(effects, earlier, centres, strict=True)]
     for sweep in range(_SWEEPS[1] if earlier[0] else _SWEEPS[0]):
         for explorer in explorers:
             explorer.sweep(sweep)
@@ -53,13 +62,15 @@ def run_trials(setup: Setup, effects: Sequence[str], earlier: Sequence[Trial | N
 
 
 class _Explorer:
-    def __init__(self, setup: Setup, effect: str, earlier: Trial | None, graph: dict[str, Collection[str]]) -> None:
+    def __init__(
+        self, setup: Setup, effect: str, earlier: Trial | None, centres: Centres, graph: dict[str, Collection[str]]
+    ) -> None:
         self.problem, self.is_first = setup.problem, earlier is None
         self.grids = earlier.grids if earlier else self.problem.grids(effect)
         limit = setup.window_limit or np.inf
         self.grids = {cause: grid.up_to(limit) for cause, grid in self.grids.items()}
         start = earlier and ({c: w for c, w in earlier.windows.items() if w <= limit}, earlier.multipliers)
-        self.chain = setup.chain(setup.target(effect, self.grids, {}), graph, _CHAIN_NUMBER + self.is_first, start)
+        self.chain = setup.chain(setup.target(effect, self.grids, centres), graph, _CHAIN_NUMBER + self.is_first, start)
         self.gain = earlier.gain_alone if earlier else dict(zip(self.grids, self.chain.gains(self.grids), strict=True))
         self.seen: dict[str, list[np.ndarray]] = {cause: [] for cause in self.grids}
         self.drawn: dict[str, Drawn] = {}

@@ -45,7 +45,8 @@ def split_path(
     return size
 
 
-@njit(cache=True, nogil=True)
+# The short loops keep Python's lock, as taking it back costs a thread more than they do.
+@njit(cache=True)
 def count_by_age(
     outcomes: np.ndarray, row: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray
 ) -> None:
@@ -150,7 +151,7 @@ def time_by_age(
                 out[column, offset + row] += level * (windows[column] - windows[column - 1])
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def accumulate(total: np.ndarray, table: np.ndarray) -> None:
     """Turn amounts by age in the right half of `table`, (windows, 2 * rows), into amounts by window.
 

@@ -88,7 +88,7 @@ class Timeline:
 
     def to_ticks(self, windows: Any) -> np.ndarray:
         """Turn window lengths into ticks, such that an event exactly one window ago is still inside."""
-        ticks = np.minimum(np.asarray(windows, dtype=float) / self.tick, self.reach)
+        ticks = np.divide(windows, self.tick)
         whole = np.floor(ticks * (1 + 1e-9)) if self.rounded else np.rint(ticks) + 1
         return np.minimum(whole, self.reach).astype(np.int64)
 

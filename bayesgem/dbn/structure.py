@@ -18,7 +18,7 @@ from bayesgem.dbn.constraints import (
 from bayesgem.dbn.design import Design, row_weights
 from bayesgem.dbn.network import Network, edge_strengths, resize, units_in_use
 from bayesgem.dbn.outcome import Outcome, sample_of
-from bayesgem.dbn.penalised import lagrangian as penalised
+from bayesgem.dbn.penalised import lagrangian
 from bayesgem.dbn.penalised.lagrangian import Limits, PenalisedFit
 from bayesgem.dbn.penalised.objective import Problem
 from bayesgem.dbn.selection.child import to_network
@@ -56,17 +56,17 @@ class Task(NamedTuple):
     def solver(self) -> str:
         if self.settings.solver != "auto":
             return self.settings.solver
-        return "lbfgsb" if penalised.on_cpu() else "device"
+        return "lbfgsb" if lagrangian.on_cpu() else "device"
 
     def by_input(self, value: PerLag) -> np.ndarray:
         return by_input(value, self.design.max_lag, self.design.n_variables)
 
     def start(self, allowed: np.ndarray, width: int, attempt: int = 0) -> Network:
         hidden = (width, *self.settings.hidden[1:])
-        return penalised.starting_network(self.design.windows, allowed, hidden, self.settings.seed + attempt)
+        return lagrangian.starting_network(self.design.windows, allowed, hidden, self.settings.seed + attempt)
 
     def problem(self, l1: np.ndarray, l2: np.ndarray, start: Network) -> Problem:
-        return penalised.make_problem(self.design.windows, row_weights(self.design.observed), l1, l2, start)
+        return lagrangian.make_problem(self.design.windows, row_weights(self.design.observed), l1, l2, start)
 
 
 def learn_structure(task: Task, statements: Sequence[EdgeStatement]) -> tuple[Outcome, PerLag]:
@@ -75,12 +75,12 @@ def learn_structure(task: Task, statements: Sequence[EdgeStatement]) -> tuple[Ou
     if task.settings.threshold is None:
         return _by_evidence(task, statements, constraints)
     threshold = task.by_input(task.settings.threshold)
-    fit = _fit_penalised(task, constraints, penalised.THOROUGH)
+    fit = _fit_penalised(task, constraints, lagrangian.THOROUGH)
     kept = edge_strengths(fit.network) > threshold
     placed = with_lags(statements, (Require,), task.design, fit.unordered_strengths + 1e6 * kept)
     if placed != list(statements):
         constraints = constraints_of(placed, task.design)
-        fit = _fit_penalised(task, constraints, penalised.THOROUGH)
+        fit = _fit_penalised(task, constraints, lagrangian.THOROUGH)
     strengths = edge_strengths(fit.network)
     graph, unknown = (strengths > threshold) | constraints.required, np.full(strengths.shape, np.nan)
     l1, l2 = _penalties(task, constraints)
@@ -120,10 +120,10 @@ def unordered_network(task: Task, l1: np.ndarray, l2: np.ndarray, limits: Limits
     """A rough fit with ``width`` units in which lag-0 edges may point both ways."""
     start = task.start(limits.most > 0, width)
     problem = task.problem(l1, l2, start)
-    return penalised.refit(problem, start, [limits], task.solver, penalised.THOROUGH.rounds)[0][0]
+    return lagrangian.refit(problem, start, [limits], task.solver, lagrangian.THOROUGH.rounds)[0][0]
 
 
-def _fit_penalised(task: Task, constraints: Constraints, schedule: penalised.Schedule) -> PenalisedFit:
+def _fit_penalised(task: Task, constraints: Constraints, schedule: lagrangian.Schedule) -> PenalisedFit:
     """Fit with a few units, and with all of them only if the few are nearly all in use.
 
     The L1 penalty leaves most variables one or two units, and a unit without weights is a local minimum. So a narrow
@@ -133,28 +133,28 @@ def _fit_penalised(task: Task, constraints: Constraints, schedule: penalised.Sch
     limits = kernel_limits(constraints, hidden)
     # Bounds on a strength are shared out over all units.
     bounded = constraints.required.any() or np.any((limits.most > 0) & (limits.most < np.inf))
-    is_small = schedule is penalised.THOROUGH and task.design.windows.size < _SMALL_DESIGN
+    is_small = schedule is lagrangian.THOROUGH and task.design.windows.size < _SMALL_DESIGN
     width = hidden[0] if bounded or is_small or len(hidden) > 1 else min(hidden[0], _FEW_UNITS)
     start = task.start(limits.most > 0, width)
     problem = task.problem(*penalties, start)
-    if width < hidden[0] and schedule is penalised.THOROUGH:
+    if width < hidden[0] and schedule is lagrangian.THOROUGH:
         first_round = problem._replace(rho=problem.rho + 1)
-        (start,), _ = penalised.refit(first_round, start, [limits], task.solver, schedule.rounds)
+        (start,), _ = lagrangian.refit(first_round, start, [limits], task.solver, schedule.rounds)
         if units_in_use(start) >= width - 1:
             start = task.start(limits.most > 0, hidden[0])
             problem = task.problem(*penalties, start)
-    (fit,) = penalised.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)
-    if schedule is not penalised.THOROUGH or units_in_use(fit.network) < _FEW_UNITS - 1:
+    (fit,) = lagrangian.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)
+    if schedule is not lagrangian.THOROUGH or units_in_use(fit.network) < _FEW_UNITS - 1:
         return fit
     # Networks with several units in use have local minima that differ by a few per cent.
     allowed = (limits.most > 0) & permitted_by(fit.order, limits.most.shape[1])
     second = task.start(allowed, start.kernel.shape[1], attempt=1)
-    return penalised.restarted(problem, fit, second, limits, task.solver, schedule.last)
+    return lagrangian.restarted(problem, fit, second, limits, task.solver, schedule.last)
 
 
 def _by_evidence(task: Task, statements: Sequence[EdgeStatement], constraints: Constraints) -> tuple[Outcome, float]:
     design, n_variables = task.design, task.design.n_variables
-    screen = _fit_penalised(task, constraints, penalised.QUICK)
+    screen = _fit_penalised(task, constraints, lagrangian.QUICK)
     selection = _select(task, constraints, screen)
     graph = graph_of(selection.families)
     wanted = np.zeros_like(graph)
@@ -234,7 +234,7 @@ def _final_network(
     start = task.start(graph & refitted[:, None], hidden[0])
     problem = task.problem(l1, l2, start)
     limits = kernel_limits(constraints, hidden, default=0).within(graph & refitted[:, None])
-    (bounded,), converged = penalised.refit(problem, start, [limits], task.solver, penalised.THOROUGH.last)
+    (bounded,), converged = lagrangian.refit(problem, start, [limits], task.solver, lagrangian.THOROUGH.last)
     if len(hidden) == 1:
         network = resize(network, hidden[0])
         for own, other in zip(network.arrays, bounded.arrays, strict=True):

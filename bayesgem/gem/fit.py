@@ -12,8 +12,7 @@ import pandas as pd
 from bayesgem import display, graphs, storage
 from bayesgem.arguments import known_name
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.prediction import checks, forecasting
-from bayesgem.gem.prediction import intensity as prediction
+from bayesgem.gem.prediction import checks, forecasting, intensity
 from bayesgem.gem.rates.estimates import rate_table
 from bayesgem.gem.rates.label_model import LabelModel
 from bayesgem.gem.search.model_builder import ModelBuilder
@@ -122,11 +121,11 @@ class GEMFit:
 
         The multipliers of streams that the fit has not seen are integrated out.
         """
-        return prediction.log_likelihood(self.builder, self.graph, log, start)
+        return intensity.log_likelihood(self.builder, self.graph, log, start)
 
     def intensity(self, effect: str, stream: str | None = None) -> pd.DataFrame:
-        """A label's fitted rate over time in one stream, by default the first: start, end and rate."""
-        return prediction.intensity(self.builder, self.graph, effect, stream)
+        """A label's fitted rate over time in one stream: start, end and rate."""
+        return intensity.intensity(self.builder, self.graph, effect, stream)
 
     def forecast(self, history: Any, horizon: Any, *, draws: int | None = None, seed: int = 0) -> pd.DataFrame:
         """Each label's count within `horizon` of the end of each stream of `history`: mean and 90% interval."""

@@ -159,7 +159,7 @@ def fit_gem(
         unsettled = int((tables.chain_spread > MAX_SPREAD).sum().sum())
         warnings.warn(
             f"The graph sampler's chains disagree on {counted(unsettled, 'edge')}, so those probabilities are rough; "
-            "fit.chain_spread shows which. More sweeps (sweeps=100) or a max_window may settle them.",
+            "fit.chain_spread shows which. Try sweeps=100, or limit the windows with max_window=.",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -5,8 +5,7 @@ import pytest
 import scipy.optimize
 
 import bayesgem as bg
-from bayesgem.dbn.penalised import device_lbfgs, lbfgsb
-from bayesgem.dbn.penalised import lagrangian as penalised
+from bayesgem.dbn.penalised import device_lbfgs, lagrangian, lbfgsb
 from bayesgem.dbn.penalised.objective import value_and_gradient
 from tests.dbn.examples import MODES, PUBLISHED, catchment, edge_set
 
@@ -94,8 +93,8 @@ def test_both_solvers_give_the_same_fit():
 
 
 def test_a_solver_that_stops_short_warns_and_sets_the_flag(monkeypatch):
-    short = penalised.Effort(0.0, 3)
-    monkeypatch.setattr(penalised, "THOROUGH", penalised.Schedule(short, 10.0, short))
+    short = lagrangian.Effort(0.0, 3)
+    monkeypatch.setattr(penalised, "THOROUGH", lagrangian.Schedule(short, 10.0, short))
     with pytest.warns(bg.ConvergenceWarning, match="stopped before"):
         fit = bg.fit_dbn(catchment(), max_lag=2, **PUBLISHED)
     assert not fit.converged
@@ -105,9 +104,9 @@ def test_a_solver_that_stops_short_warns_and_sets_the_flag(monkeypatch):
 def test_other_data_and_settings_of_a_similar_size_compile_nothing(fit, ensemble):
     for options in MODES.values():
         bg.fit_dbn(catchment(), max_lag=2, **options)
-    before = value_and_gradient._cache_size(), penalised._solve_on_device._cache_size()
+    before = value_and_gradient._cache_size(), lagrangian._solve_on_device._cache_size()
     forbid = bg.Forbid(cause="wind", effect="*")
     bg.fit_dbn(catchment(470, seed=1), max_lag=2, l1=[0.01, 0.004, 0.006], l2=0.02, threshold=0.2, knowledge=forbid)
     bg.fit_dbn(catchment(490, seed=2), max_lag=2, seed=5)
     fit.bootstrap(7, seed=3)
-    assert (value_and_gradient._cache_size(), penalised._solve_on_device._cache_size()) == before
+    assert (value_and_gradient._cache_size(), lagrangian._solve_on_device._cache_size()) == before

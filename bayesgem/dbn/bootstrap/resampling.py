@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesgem.dbn.design import row_weights
 from bayesgem.dbn.network import Network, edge_strengths
-from bayesgem.dbn.penalised import lagrangian as penalised
+from bayesgem.dbn.penalised import lagrangian
 from bayesgem.dbn.penalised.lagrangian import Effort, Limits, Schedule
 from bayesgem.dbn.selection.ordering import Candidates, search_order
 
@@ -69,7 +69,7 @@ def batch_size(template: Template) -> int:
     n_variables, n_units, n_inputs = template.start.kernel.shape
     per_member = n_variables * max(n_units * min(template.windows.shape[1], 4096), template.windows.shape[1])
     per_member += 30 * n_variables * n_units * n_inputs
-    if penalised.on_cpu():
+    if lagrangian.on_cpu():
         return int(np.clip(_BATCH_VALUES["cpu"] // per_member, 1, 5))
     return int(np.clip(_BATCH_VALUES["accelerator"] // per_member, 1, 100))
 
@@ -80,9 +80,9 @@ def learn_batch(template: Template, seeds: list[np.random.SeedSequence], size: i
     counts = [template.scheme.counts(rng) for rng in rngs]
     filled = np.array(counts + counts[-1:] * (size - len(counts)))
     weights = row_weights(template.observed, filled)
-    problem = penalised.make_problem(template.windows, weights, template.l1, template.l2, template.start)
+    problem = lagrangian.make_problem(template.windows, weights, template.l1, template.l2, template.start)
     if isinstance(template.choice, np.ndarray):
-        fits = penalised.fit_penalised(problem, template.start, template.limits, template.solver, _SCHEDULE)
+        fits = lagrangian.fit_penalised(problem, template.start, template.limits, template.solver, _SCHEDULE)
         graphs = [(edge_strengths(fit.network) > template.choice) | template.required for fit in fits]
         members = [Member(fit.network, fit.order, own, fit.converged) for fit, own in zip(fits, graphs, strict=True)]
         return members[: len(seeds)]
@@ -91,7 +91,7 @@ def learn_batch(template: Template, seeds: list[np.random.SeedSequence], size: i
     limits = [template.limits.within(graph) for graph in graphs + graphs[-1:] * (size - len(graphs))]
     # A resample moves each variable's loss by about its noise variance over the number of rows, as does 4 * l2.
     effort = Effort(float(min(np.median(template.l2), _SCHEDULE.last.tolerance * 10)), _SCHEDULE.last.max_evaluations)
-    networks, converged = penalised.refit(problem, template.start, limits, template.solver, effort)
+    networks, converged = lagrangian.refit(problem, template.start, limits, template.solver, effort)
     return [Member(*fields) for fields in zip(networks, orders, graphs, map(bool, converged), strict=False)]
 
 

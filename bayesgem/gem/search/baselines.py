@@ -94,8 +94,8 @@ class Baseline:
 
     def __init__(self, timeline: Timeline, kinds: Collection[str], cycle: Cycle | None, optional: bool) -> None:
         self.timeline = _in_stretches(timeline) if "drift" in kinds else timeline
-        self.optional, self.clock = optional, cycle and place(cycle, self.timeline)
-        self._orders = {} if cycle is None else {"part": np.arange(cycle.n_parts)}
+        self.optional, self.clock = optional, None if cycle is None else place(cycle, self.timeline)
+        self._orders: dict[str, np.ndarray] = {} if cycle is None else {"part": np.arange(cycle.n_parts)}
         order = _order_by_content(timeline) if kinds else np.zeros(0)
         if "stream" in kinds:
             self._orders["stream"] = order

@@ -42,6 +42,7 @@ class Chain:
     ) -> None:
         self.target, self.graph, self.rng = target, graph, rng
         self.work = 0.0
+        self._score: float | None = None
         self._hold(table)
 
     def update(self, cause: str) -> np.ndarray:
@@ -113,7 +114,7 @@ class Chain:
 
     def _hold(self, table: Table) -> None:
         self.table = table
-        self._score: float | None = None
+        self._score = None
         self.graph[self.target.effect] = table.windows
 
 

@@ -69,7 +69,9 @@ class _Explorer:
         self.grids = earlier.grids if earlier else self.problem.grids(effect)
         limit = setup.window_limit or np.inf
         self.grids = {cause: grid.up_to(limit) for cause, grid in self.grids.items()}
-        start = earlier and ({c: w for c, w in earlier.windows.items() if w <= limit}, earlier.multipliers)
+        start = None
+        if earlier is not None:
+            start = {cause: window for cause, window in earlier.windows.items() if window <= limit}, earlier.multipliers
         self.chain = setup.chain(setup.target(effect, self.grids, centres), graph, _CHAIN_NUMBER + self.is_first, start)
         self.gain = earlier.gain_alone if earlier else dict(zip(self.grids, self.chain.gains(self.grids), strict=True))
         self.seen: dict[str, list[np.ndarray]] = {cause: [] for cause in self.grids}

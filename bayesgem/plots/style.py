@@ -1,5 +1,6 @@
 """What all pictures share: colours, new figures, and users' names as plain text."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -25,6 +26,12 @@ FONT_SIZE = 9
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI")
 
 
+class _Wrapper(textwrap.TextWrapper):
+    """Also breaks after an underscore, as in hypoglycemic_symptoms."""
+
+    wordsep_re = re.compile(r"(\s+|[^\s_-]*[_-])")
+
+
 def new_axes(ax: Axes | None, width: float = 6.4, height: float = 3.8) -> Axes:
     """Return `ax`, or the axes of a new figure of this size in inches."""
     if ax is None:
@@ -44,7 +51,7 @@ def plain() -> dict[str, Any]:
 def wrapped(name: object, width: int = 24, max_lines: int = 2) -> str:
     """Break a long name into lines. One that is still too long loses its middle, because ends tell names apart."""
     text = printable(name)
-    lines = textwrap.wrap(text, width) or [text]
+    lines = _Wrapper(width).wrap(text) or [text]
     if len(lines) > max_lines:
         lines[max_lines - 1 :] = [f"\u2026{text[1 - width :]}"] if max_lines > 1 else [_cut(text, width)]
     return "\n".join(lines)

@@ -18,6 +18,8 @@ from bayesgem.gem.states.windows import Grid
 PAPER_SCORES = ("bic", "aic", "bg", "bgpi")
 
 _GRID_SIZE = 40
+# BIC's penalty can bear a finer grid, which finds more edges. It is used up to this many events times labels.
+_FINE_GRID_SIZE, _SMALL_LOG = 200, 250_000
 # A change must win by more than rounding can, or the search could go round in circles.
 _MARGIN = 1e-7
 _MAX_ROUNDS = 20
@@ -35,6 +37,11 @@ class PaperSearch:
     def graph_prior(self) -> GraphPrior:
         log_odds = uniform_log_odds(self.problem.labels, math.log(self.problem.kappa or 1))
         return GraphPrior(log_odds, paper_claims(self.problem.statements), self.problem.pooled)
+
+    @property
+    def grid_size(self) -> int:
+        is_small = self.problem.timeline.log.n_events * len(self.problem.labels) <= _SMALL_LOG
+        return _FINE_GRID_SIZE if self.score == "bic" and is_small else _GRID_SIZE
 
     def score_of(self, knowledge: RateKnowledge) -> PointScore:
         # Below e time units the printed penalty would vanish, or even reward parents.
@@ -68,7 +75,7 @@ class _Search:
         problem = settings.problem
         self.effect, self.graph_prior, self.required = effect, settings.graph_prior, problem.required(effect)
         self.score = settings.score_of(problem.rate_knowledge(effect))
-        self.grids = problem.grids(effect, _GRID_SIZE)
+        self.grids = problem.grids(effect, settings.grid_size)
         self.table = problem.table(effect, Exposure(problem.timeline))
         if not settings.conditional:
             self.grids = {cause: self._best_alone(cause, grid) for cause, grid in self.grids.items()}

@@ -75,7 +75,8 @@ def squeeze(walls: Walls, scale: np.ndarray, free: jax.Array) -> tuple[jax.Array
         return free.at[walls.variable].set(_warp(own, places, walls.softness, jnp), mode="drop"), places
 
     # A chain of walls is about as long as a variable has walls.
-    coordinate, _ = jax.lax.scan(lambda before, _: (one_pass(before)[0], None), free, length=walls.table.shape[2])
+    n_passes = walls.table.shape[2]
+    coordinate, _ = jax.lax.scan(lambda before, _: (one_pass(before)[0], None), free, length=n_passes - 1)
     coordinate, (low, high, squeeze_low, squeeze_high) = one_pass(coordinate)
     under, over = jax.nn.softplus((low - own) / walls.softness), jax.nn.softplus((own - high) / walls.softness)
     # Written as a sum of positive terms, because the slope may be far below the rounding error of 1.

@@ -4,12 +4,13 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import bayesgem as bg
 from bayesgem.display import short, table_text
 from bayesgem.knowledge import Statement
-from bayesgem.simulate import EventModel, events, random_dbn
+from bayesgem.simulate import EventModel, events
 
 # Rates are per day, and windows are in days.
 _CLINIC = EventModel(
@@ -44,12 +45,16 @@ def _event_example(seed: int) -> None:
 
 
 def _series_example(seed: int) -> None:
-    series, truth = random_dbn("additive", n_variables=5, n_rows=120, max_lag=1, seed=seed)
-    print(f"2. Dynamic Bayesian network: {len(series)} simulated rows of {series.shape[1]} variables", flush=True)
-    # The expert knows every fourth true edge, picked before any fit has shown which ones the data would miss.
-    known = truth.iloc[::4].to_dict("records")
-    statements: list[Statement] = [bg.Depends(cause=e["cause"], effect=e["effect"], lag=e["lag"]) for e in known]
-    _compare(lambda knowledge: bg.fit_dbn(series, max_lag=1, knowledge=knowledge), statements, truth, "strength")
+    rain, sun, *noise = np.random.default_rng(seed).normal(size=(5, 150))
+    river = 2 * np.tanh(np.roll(rain, 2)) + 0.6 * noise[0]
+    warmth = 0.8 * sun + noise[1]
+    algae = 0.25 * np.roll(warmth, 1) - 0.6 * river + noise[2]
+    series = pd.DataFrame({"rain": rain, "sun": sun, "river": river, "warmth": warmth, "algae": algae})
+    edges = [("rain", "river", 2), ("sun", "warmth", 0), ("warmth", "algae", 1), ("river", "algae", 0)]
+    truth = pd.DataFrame(edges, columns=["cause", "effect", "lag"])
+    print(f"2. Dynamic Bayesian network: {len(series)} simulated days at a lake", flush=True)
+    statements: list[Statement] = [bg.Forbid(cause="warmth", effect="sun"), bg.Depends(cause="warmth", effect="algae")]
+    _compare(lambda knowledge: bg.fit_dbn(series, max_lag=2, knowledge=knowledge), statements, truth, "strength")
 
 
 def _compare(

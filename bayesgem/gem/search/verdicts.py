@@ -22,6 +22,7 @@ from bayesgem.gem.states.windows import Grid
 from bayesgem.knowledge import Depends, Forbid, Independent, Inequality, MoreLikely, Require, Statement, statement_table
 
 _CLEAR_FACTOR = math.log(3)
+_DECISIVE_FACTOR = math.log(10)
 _CLEAR_PROBABILITY = 0.95
 
 
@@ -78,7 +79,9 @@ class Judge:
         factor = self._weigh(statement.cause, statement.effect)[0]
         if isinstance(statement, Require | Forbid | Depends | Independent):
             wanted = isinstance(statement, Require | Depends)
-            return _Verdict(_by_factor(factor if wanted else -factor), self._has_edge(statement) == wanted, factor)
+            holds = self._has_edge(statement) == wanted
+            verdict = _by_factor(factor if wanted else -factor, holds and isinstance(statement, Depends))
+            return _Verdict(verdict, holds, factor)
 
         cause, effect, present = statement.cause, statement.effect, self._has_edge(statement)
         cells = self._cells(effect) if present else self._cells_with(cause, effect)
@@ -92,13 +95,10 @@ class Judge:
         verdict = _by_probability(probability)
         if not (present and is_given) and factor < _CLEAR_FACTOR:
             # The best of many windows always leans one way; that means nothing unless the edge is real.
-            verdict = (
-                _by_factor(factor)
-                if self.point_score is None and not is_given
-                else "uninformed"
-                if present
-                else "inactive"
-            )
+            if self.point_score is None and not is_given:
+                verdict = _by_factor(factor, present)
+            else:
+                verdict = "uninformed" if present else "inactive"
         return _Verdict(verdict, present and probability > 0.5, factor, probability)
 
     def _judge_inequality(self, statement: RateStatement) -> _Verdict:
@@ -156,10 +156,11 @@ class Judge:
         return getattr(statement, "cause", None) in dict(self.graph[statement.effect])
 
 
-def _by_factor(log_factor: float) -> str:
-    return (
-        "supported" if log_factor > _CLEAR_FACTOR else "contradicted" if log_factor < -_CLEAR_FACTOR else "uninformed"
-    )
+def _by_factor(log_factor: float, keeps_edge: bool) -> str:
+    """A real but weak edge often has a Bayes factor below 1 in a small log, so one that is kept is given more room."""
+    if log_factor < -(_DECISIVE_FACTOR if keeps_edge else _CLEAR_FACTOR):
+        return "contradicted"
+    return "supported" if log_factor > _CLEAR_FACTOR else "uninformed"
 
 
 def _by_probability(probability: float) -> str:

@@ -13,7 +13,7 @@ def progress_bar(total: int | None, description: str, enabled: bool | None = Non
 
     if enabled is None:
         enabled = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        delay = 0.5  # A quick fit leaves no empty output cell behind.
+        delay = 2.0 if "ipykernel" in sys.modules else 0.5  # A quick fit leaves no empty output cell behind.
     else:
         delay = 0.0
     return tqdm(total=total, desc=description, disable=not enabled, file=sys.stderr, leave=False, delay=delay)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgem.dbn import missing
-from bayesgem.dbn.scaling import MIN_OBSERVATIONS, Scaling, measure
+from bayesgem.dbn.scaling import MIN_OBSERVATIONS, SHORT_RECORDING, Scaling, measure
 from bayesgem.dbn.series.series import Series
 from bayesgem.errors import InputError
 from bayesgem.messages import counted, listed, quoted
@@ -14,6 +14,7 @@ from bayesgem.messages import counted, listed, quoted
 MAX_INPUTS = 4000
 MAX_VALUES = 250_000_000
 MIN_WINDOWS = 15
+_SPIKE = 0.95  # of the variance
 _SAME = 1e-9  # one minus the correlation of two columns that are multiples of each other
 
 
@@ -25,7 +26,8 @@ class Design(NamedTuple):
     windows : shape (inputs, rows)
         With missing values imputed.
     holes : bool, shape (inputs, rows)
-    recording : int, shape (rows,)
+    recording, position : int, shape (rows,)
+        Each row's recording, and its step within that.
     possible : bool, shape (variables, inputs)
         The edges that the data allow: no lag-0 self-loop, and none at a constant or from a duplicate.
     notes, cautions : tuple of str
@@ -37,6 +39,7 @@ class Design(NamedTuple):
     windows: np.ndarray
     holes: np.ndarray
     recording: np.ndarray
+    position: np.ndarray
     possible: np.ndarray
     notes: tuple[str, ...]
     cautions: tuple[str, ...]
@@ -90,13 +93,15 @@ def build_design(series: Series, max_lag: int, seed: int, scaling: Scaling | Non
     values[:, unseen], holes[np.tile(unseen, max_lag + 1)] = 0, False
 
     rng = np.random.default_rng(seed)
-    guesses = pd.DataFrame(values).interpolate(limit_direction="both").to_numpy() if holes.any() else values
+    guesses = missing.first_guesses(values) if holes.any() else values
     windows = missing.impute(lagged(guesses, ends, max_lag), holes, n_variables, rng)
     if len(series.recordings) > 1:
-        _restore_level_noise(windows, series, ends, rng)
+        _restore_level_noise(windows, series, ends, scaling.has_levels, rng)
     possible, cautions = _possible_edges(series, scaling, values, max_lag)
     notes = _notes(series, scaling, max_lag, holes[:n_variables])
-    return Design(scaling, max_lag, windows, holes, series.recording_index[ends], possible, notes, cautions)
+    cautions += _cautions_on_values(scaling.names, values)
+    places = series.recording_index[ends], series.position[ends]
+    return Design(scaling, max_lag, windows, holes, *places, possible, notes, cautions)
 
 
 def _check_size(series: Series, max_lag: int, n_windows: int) -> None:
@@ -116,7 +121,9 @@ def _check_size(series: Series, max_lag: int, n_windows: int) -> None:
         )
 
 
-def _restore_level_noise(windows: np.ndarray, series: Series, ends: np.ndarray, rng: np.random.Generator) -> None:
+def _restore_level_noise(
+    windows: np.ndarray, series: Series, ends: np.ndarray, has_levels: np.ndarray, rng: np.random.Generator
+) -> None:
     """Add to each recording, in place, a draw of the error in its estimated level.
 
     Values less their own mean are negatively correlated, by one over their number. Across many short recordings that
@@ -126,7 +133,7 @@ def _restore_level_noise(windows: np.ndarray, series: Series, ends: np.ndarray, 
     noise = 1 / np.linalg.inv(missing.window_covariance(windows, n_variables)).diagonal()[:n_variables]
     lengths = np.maximum(np.bincount(series.recording_index, minlength=len(series.recordings)) - 1, 1)
     errors = rng.standard_normal((n_variables, len(lengths))) * np.sqrt(noise[:, None] / lengths)
-    errors[~windows[:n_variables].any(axis=1)] = 0
+    errors[~has_levels | ~windows[:n_variables].any(axis=1)] = 0
     windows.reshape(-1, n_variables, len(ends))[...] += errors[:, series.recording_index[ends]]
 
 
@@ -158,6 +165,24 @@ def _possible_edges(
     return possible, tuple(cautions)
 
 
+def _cautions_on_values(names: tuple[str, ...], values: np.ndarray) -> tuple[str, ...]:
+    cautions = []
+    for name, column in zip(names, values.T, strict=True):
+        seen = np.flatnonzero(~np.isnan(column))
+        squares = np.square(column[seen])
+        if len(seen) < len(column) and np.diff(seen).min() > 1:
+            cautions.append(
+                f"{quoted(name)} is never observed in two rows in a row, so its edges at neighbouring lags cannot be "
+                "told apart. Resample the series to its step."
+            )
+        if squares.max() > _SPIKE * squares.sum() and len(np.unique(squares)) > MIN_OBSERVATIONS:
+            cautions.append(
+                f"One value of {quoted(name)}, in row {seen[squares.argmax()] + 1:,} of the series, holds nearly all "
+                "its variance, which hides its edges. If it is a code for a missing value, such as -9999, empty it."
+            )
+    return tuple(cautions)
+
+
 def _correlations(values: np.ndarray) -> np.ndarray:
     """Between the columns, over the rows where both are present; zero if those are few."""
     if np.isnan(values).any():
@@ -168,8 +193,10 @@ def _correlations(values: np.ndarray) -> np.ndarray:
 def _notes(series: Series, scaling: Scaling, max_lag: int, missing_targets: np.ndarray) -> tuple[str, ...]:
     n_rows, n_windows = len(series.values), missing_targets.shape[1]
     notes = []
-    if len(series.recordings) > 1:
+    if scaling.has_levels.any():
         notes.append(f"Each of the {len(series.recordings):,} recordings was centred on its own mean.")
+        if n_rows < SHORT_RECORDING * len(series.recordings):
+            notes.append("Centring recordings this short can add a faint edge against the direction of a real one.")
     if n_windows < n_rows - max_lag * len(series.recordings):
         notes.append(
             f"{n_windows:,} of {n_rows:,} rows are predicted; the others follow a start or a gap, or their window "

@@ -143,7 +143,7 @@ class DBNFit(Presentable):
         """The edges that came closest to being kept, closest first.
 
         The columns are cause, effect, lag and strength; where edges were selected by evidence, also ``evidence`` and
-        the evidence ``needed``, which is infinite for an indirect effect in a continuous-time system.
+        the evidence ``needed``, which is infinite for an edge that only stands in for a trend, a cycle or a path.
         """
         outcome = self._outcome
         if self.settings.threshold is not None:
@@ -243,7 +243,7 @@ class DBNFit(Presentable):
         if self.knowledge:
             tables["Statements"] = self.statements.drop(columns=["relation", "cause", "effect"])
         if np.isnan(self.series.values).any():
-            tables["Rows used"] = self.rows_used
+            tables["Rows used"] = self.rows_used.query("missing > 0")
         return Summary("Dynamic Bayesian network", self._facts(), self.notes, tables)
 
     def _facts(self) -> dict[str, str]:

@@ -123,7 +123,7 @@ def _fit(
         l1=task.l1,
         l2=task.l2,
         threshold=threshold,
-        notes=(*design.cautions, *design.notes, *notes),
+        notes=(*design.cautions, *series.notes, *design.notes, *notes),
         _reading=reading,
         _scaling=design.scaling,
         _outcome=outcome,

@@ -5,6 +5,7 @@ rest of the window keep them. A row whose target was drawn is then left out for 
 """
 
 import numpy as np
+import pandas as pd
 
 _ROUNDS = 5
 _VALUES_AT_ONCE = 2**22
@@ -17,6 +18,17 @@ def window_covariance(windows: np.ndarray, n_variables: int) -> np.ndarray:
     variable = np.arange(n_inputs) % n_variables
     kept = np.where(variable[:, None] == variable, 1, 1 - n_inputs / (n_inputs + 2 * n_rows))
     return windows @ windows.T / n_rows * kept + _JITTER * np.eye(n_inputs)
+
+
+def first_guesses(values: np.ndarray) -> np.ndarray:
+    """Interpolate standardised values, (rows, variables), as far as each variable persists between observations.
+
+    What the guesses say of two lags that are never observed together is not corrected later.
+    """
+    observed = (column[~np.isnan(column)] for column in values.T)
+    persistence = np.array([own[1:] @ own[:-1] / (own @ own + _JITTER) for own in observed]).clip(0, 1)
+    interpolated = pd.DataFrame(values).interpolate(limit_direction="both").to_numpy()
+    return np.where(np.isnan(values), persistence * interpolated, values)
 
 
 def impute(windows: np.ndarray, holes: np.ndarray, n_variables: int, rng: np.random.Generator) -> np.ndarray:

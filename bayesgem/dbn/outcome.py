@@ -59,4 +59,4 @@ def sample_of(design: Design, hidden: tuple[int, ...], seed: int, most_rows: int
         priority *= np.where(observed, observed.mean(axis=1, keepdims=True), 1).min(axis=0) ** 0.5
         rows = np.sort(np.argsort(priority)[:most_rows])
         windows, observed = windows[:, rows], observed[:, rows]
-    return Sample(windows, observed, rows, traits, hidden[0] - 1, seed)
+    return Sample(windows, observed, rows, design.position[rows], traits, hidden[0] - 1, seed)

@@ -14,8 +14,7 @@ from bayesgem.dbn.design import lagged, window_ends
 from bayesgem.dbn.network import Network
 from bayesgem.dbn.scaling import MIN_OBSERVATIONS, centres_from_the_past
 from bayesgem.dbn.series.reading import read_series
-from bayesgem.dbn.series.series import Series
-from bayesgem.display import short
+from bayesgem.dbn.series.series import Series, describe_step
 from bayesgem.errors import InputError
 from bayesgem.messages import counted
 
@@ -30,7 +29,7 @@ _OFF_GRID = 0.1  # of a step
 
 def predict(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> pd.DataFrame:
     series, scaling = _read_like(fit, source, reading), fit._scaling
-    values, centres = scaling.values_of(series), centres_from_the_past(scaling, fit.series, series)
+    values, centres = scaling.values_of(series), centres_from_the_past(scaling, fit.series, series)[0]
     ends, n_variables = window_ends(series, fit.max_lag), len(scaling.names)
     # With max_lag=0 a window can start its recording, and then no earlier row tells its level.
     starts = np.diff(series.recording_index, prepend=-1) != 0
@@ -65,11 +64,15 @@ def forecast(
             f"The history spans {counted(int(ago[0]) + 1, 'step')}, and this fit looks {fit.max_lag} back. "
             "Give a longer history."
         )
-    centre = centres_from_the_past(scaling, fit.series, series)[-1]
+    centre, error = (own[-1] for own in centres_from_the_past(scaling, fit.series, series))
     recent = np.full((fit.max_lag, len(centre)), np.nan)
     recent[ago[ago < fit.max_lag]] = scaling.values_of(series)[last][ago < fit.max_lag]
     past = prediction.completed(scaling.standardise(recent, centre).reshape(-1, 1), fit._surroundings)[:, 0]
-    paths = prediction.simulate_paths(members[: prediction.N_PATHS], past, fit._surroundings.noise, steps, seed)
+    # A variable that has never been negative, such as a count or a flow, is not forecast to be.
+    is_amount = ~(scaling.values_of(fit.series) < 0).any(axis=0) & ~(recent < 0).any(axis=0) & (scaling.scales > 0)
+    floor = np.where(is_amount, scaling.standardise(0 * centre, centre), -np.inf)
+    start = prediction.Start(past, scaling.standardise(error, 0 * centre), floor)
+    paths = prediction.simulate_paths(members[: prediction.N_PATHS], start, fit._surroundings, steps, seed)
 
     columns = [scaling.names.index(name) for name in fit.variables]
     summaries = centre + _units(fit) * np.stack([paths.mean(axis=2), *np.quantile(paths, tails, axis=2)])
@@ -122,6 +125,8 @@ def _read_like(fit: "DBNFit", source: Any, reading: dict[str, Any]) -> Series:
     """Read new data as the fit's were read. Columns are matched by name, and those of a bare array by position."""
     if source is None:
         return fit.series
+    if isinstance(source, Real):
+        raise InputError(f"The first argument is the data, not {source!r}. For a number of steps, give steps={source}.")
     keywords: dict[str, Any] = fit._reading | reading | {"variables": fit.variables}
     return _on_step(read_series(source, **keywords), fit.series.step)
 
@@ -132,16 +137,16 @@ def _on_step(series: Series, step: Any) -> Series:
         return series
     when = series.index.get_level_values(-1)
     places = np.full(len(when), np.nan)
-    if isinstance(when, pd.DatetimeIndex) and isinstance(step, pd.DateOffset):
+    if isinstance(when, pd.DatetimeIndex) and isinstance(step, pd.offsets.BaseOffset):
         found = pd.date_range(when.min(), when.max(), freq=step).get_indexer(when)
         places[found >= 0] = found[found >= 0]
-    elif isinstance(when, pd.DatetimeIndex) == isinstance(step, pd.Timedelta | pd.DateOffset):
+    elif isinstance(when, pd.DatetimeIndex) == isinstance(step, pd.Timedelta | pd.offsets.BaseOffset):
         places = np.asarray((when - when.min()) / step)
     places -= places[np.searchsorted(series.recording_index, series.recording_index)]
     skips_every_step = len(when) > _FEW_ROWS and not np.any(np.diff(places.round()) == 1)
     if skips_every_step or not np.all(np.abs(places - places.round()) < _OFF_GRID):
         raise InputError(
-            f"These data have a step of {short(series.step)}, and the fit one of {short(step)}. "
+            f"These data have a step of {describe_step(series.step)}, and the fit one of {describe_step(step)}. "
             "Resample them to the fit's step."
         )
     return replace(series, step=step, position=places.round().astype(np.int64))

@@ -30,6 +30,7 @@ from bayesgem.knowledge import Depends, Require
 # The published settings, which suit a thousand rows. The noise in a gradient falls with the root of their number.
 _PUBLISHED_L1, _PUBLISHED_L2, _PUBLISHED_ROWS, _PUBLISHED_THRESHOLD = 0.005, 0.01, 1000, 0.3
 _RELAXED = 0.1
+_FULL_REACH = 2.0  # the output weight of a straight unit
 _PROPOSED = 0.25
 _FEW_UNITS = 4
 _SMALL_DESIGN = 60_000  # inputs times rows, below which fewer units save no time
@@ -167,7 +168,10 @@ def _by_evidence(task: Task, statements: Sequence[EdgeStatement], constraints: C
         graph = graph_of(selection.families)
 
     network, l1, l2, converged = _final_network(task, constraints, selection)
-    strengths = edge_strengths(network)
+    # Without an L1 penalty, a unit that barely reaches the output can have a kernel of any size.
+    reach = np.minimum(np.linalg.norm(network.weights[0], axis=1) / _FULL_REACH, 1)
+    reach[_has_bounds(constraints, graph)] = 1
+    strengths = edge_strengths(network._replace(kernel=network.kernel * reach[:, :, None]))
     trial = np.array([2 * np.linalg.norm(family.tests.weights, axis=1) for family in selection.families])
     evidence = np.array([family.tests.evidence for family in selection.families])
     evidence[:, :n_variables][ancestors(graph[:, :n_variables]).T | np.eye(n_variables, dtype=bool)] = np.nan
@@ -213,6 +217,11 @@ def _select(task: Task, constraints: Constraints, screen: PenalisedFit) -> Selec
     return select_graph(sample, beliefs, order, strengths > _PROPOSED, task.n_jobs, task.on_stage)
 
 
+def _has_bounds(constraints: Constraints, graph: np.ndarray) -> np.ndarray:
+    """Whether a statement bounds the strength of any of each variable's edges."""
+    return (graph & ((constraints.least > 0) | (constraints.most < np.inf))).any(axis=1)
+
+
 def _final_network(
     task: Task, constraints: Constraints, selection: Selection
 ) -> tuple[Network, np.ndarray, np.ndarray, bool]:
@@ -226,7 +235,7 @@ def _final_network(
     network = to_network([family.shape for family in families], graph.shape[1])
     # A standard normal prior on tanh weights, against the mean squared error, in the sigmoid's scale.
     l1, l2 = np.zeros(graph.shape), np.array([family.variance for family in families]) / (4 * design.windows.shape[1])
-    refitted = (graph & ((constraints.least > 0) | (constraints.most < np.inf))).any(axis=1) | (len(hidden) > 1)
+    refitted = _has_bounds(constraints, graph) | (len(hidden) > 1)
     if not refitted.any():
         return network, l1, l2, True
 

@@ -119,7 +119,10 @@ def bootstrap(
     networks, orders, graphs, converged = zip(*members, strict=True)
     failures = converged.count(False)
     if failures > _FEW_FAILURES * n:
-        message = f"The solver stopped before its tolerance on {failures} of {n} resamples, so bands may be too narrow."
+        message = (
+            f"The solver stopped before its tolerance on {failures} of {n} resamples, so the bands of responses and "
+            "forecasts may be too narrow."
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return DBNEnsemble(
         fit=fit,

@@ -20,6 +20,7 @@ from bayesgem.dbn.verdicts import reassess
 
 _WIDTHS = (1, 2, 4, 6)  # few, so that compiled code is reused
 _NEAR_MISSES = 8
+_LEAST_DISCOUNT = 1e-4
 
 
 def prepare(fit: DBNFit, design: Design, scheme: Scheme) -> tuple[Template, np.ndarray]:
@@ -88,7 +89,13 @@ def _linearised(sample: Sample, effect: int, family: Family, outcome: Outcome) -
     columns = np.vstack([features, fitted.residuals + features[is_parent[inputs]].sum(axis=0)])
     columns[:-1] /= columns[:-1].std(axis=1, keepdims=True) + 1e-300
     regression = stepwise.on_features(np.cov(columns, bias=True).reshape(len(columns), -1), is_parent[inputs])
-    offsets = np.abs(regression.gains(windows.shape[1])) - evidence[inputs]
+    gains, discount = np.abs(regression.gains(windows.shape[1])), family.tests.discount[inputs]
+    margins = np.where(np.isfinite(costs[inputs]), evidence[inputs] - costs[inputs], 0)
+    # Where a few rows carry a gain, it swings between resamples by as much as the selection discounted it.
+    needed = np.maximum(
+        gains - margins / np.maximum(discount, _LEAST_DISCOUNT), np.minimum(gains - margins, gains / 20)
+    )
+    offsets = needed - np.where(np.isfinite(costs[inputs]), costs[inputs], 0)
     # Far from the margin the two measures drift apart, and that must not tilt the choice of a direction.
     offsets = np.where(
         evidence[inputs] < np.maximum(costs[inputs], 0) + 10,

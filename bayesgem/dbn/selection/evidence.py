@@ -40,12 +40,15 @@ class Tests(NamedTuple):
         The log Bayes factor of the network with the input against that without, for each size of effect.
     occam : shape (inputs,)
         The part of the gain in log-likelihood that only pays for the edge's weights.
+    discount : shape (inputs,)
+        The factor on that gain, for heavy tails and the input's traits.
     weights : shape (inputs, units)
         A parent's kernel weights, or those that another input would get.
     """
 
     by_scale: np.ndarray
     occam: np.ndarray
+    discount: np.ndarray
     weights: np.ndarray
 
     @property
@@ -66,7 +69,9 @@ def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, traits
     covariance = np.linalg.inv(fitted.precision)
     is_parent = np.isin(inputs, fitted.shape.parents)
     unit = fitted.variance / (np.square(fitted.slopes).sum() / n_rows + 1e-12)
-    tests = Tests(np.zeros((len(inputs), len(_PRIOR_SCALES))), np.zeros(len(inputs)), np.zeros((len(inputs), n_units)))
+    tests = Tests(
+        np.zeros((len(inputs), len(_PRIOR_SCALES))), *np.zeros((2, len(inputs))), np.zeros((len(inputs), n_units))
+    )
     chunk = max(1, _VALUES_AT_ONCE // (n_units * n_rows))
     for parents, quadratic in ((True, _removal), (False, _addition)):
         places = np.flatnonzero(is_parent == parents)
@@ -78,7 +83,7 @@ def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, traits
             tests.by_scale[part], tests.occam[part] = _bayes_factors(
                 curvature * own[..., None], pull * own**0.5, discount, n_rows, parents
             )
-            tests.weights[part] = weights
+            tests.discount[part], tests.weights[part] = discount, weights
     return tests
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from bayesgem.dbn.acyclic import ancestors, permitted_by
 from bayesgem.dbn.selection import stepwise
 from bayesgem.dbn.selection.directions import turn, without_descendants, worth_turning
+from bayesgem.dbn.selection.drifts import drift_proxies
 from bayesgem.dbn.selection.edge_prior import Beliefs, initial_cost, learned_costs
 from bayesgem.dbn.selection.flows import indirect_edges
 from bayesgem.dbn.selection.ordering import Candidates, search_order
@@ -20,8 +21,6 @@ from bayesgem.parallel import run_tasks
 
 _SCREENING_COST = 1.5
 _SWEEPS = 3
-# With fewer rows, threads would spend their time waiting for Python's lock.
-_WORTH_THREADS = 2500
 
 
 class Selection(NamedTuple):
@@ -54,6 +53,9 @@ def select_graph(
     """Select edges, starting from the penalised fit's ``order`` and ``proposed`` edges (variables, inputs)."""
     n_variables, n_inputs = proposed.shape
     costs = beliefs.applied_to(np.full(proposed.shape, initial_cost(n_variables)))
+    # An expert who expects an edge may know of one that acts through the trend.
+    proxies = drift_proxies(sample, costs, n_jobs) & (beliefs.shift >= 0) & (beliefs.ceiling == np.inf)
+    costs = np.where(proxies, np.inf, costs)
     covariance = np.cov(sample.windows, bias=True).reshape(n_inputs, n_inputs)
     clear = stepwise.jointly_significant(covariance, sample.windows.shape[1])[:n_variables] & (costs < np.inf)
     candidates = [_linear_candidates(sample, j, costs[j], covariance, clear[j]) for j in range(n_variables)]
@@ -66,8 +68,8 @@ def select_graph(
     ]
     permitted = np.where(permitted_by(order, n_inputs), costs, np.inf)
     tasks = ((sample, effect, permitted[effect], starts[effect]) for effect in range(n_variables))
-    families = list(run_tasks(choose_parents, tasks, n_jobs, is_large=len(sample.rows) >= _WORTH_THREADS))
-    indirect = indirect_edges(sample, families, costs)
+    families = list(run_tasks(choose_parents, tasks, n_jobs, is_large=sample.is_large))
+    indirect = indirect_edges(sample, families, costs) | proxies
     on_stage()
 
     tried: set[tuple] = set()

@@ -15,6 +15,7 @@ _FEW_UNITS = 3
 _NO_SLOPE = 0.4  # as a correlation between a parent and what it adds
 _MAX_RESHAPES = 4
 _ROWS_PER_PARENT = 5
+_WORTH_THREADS = 2500
 MAX_PARENTS = 60
 
 
@@ -26,8 +27,8 @@ class Sample(NamedTuple):
     windows : shape (inputs, rows)
     observed : bool, shape (variables, rows)
         Whether each target was observed rather than imputed.
-    rows : int, shape (rows,)
-        Which rows of the design these are.
+    rows, position : int, shape (rows,)
+        Which rows of the design these are, and their steps within their recordings.
     width : int
         The most curved units that a variable may have beside a linear term.
     """
@@ -35,9 +36,15 @@ class Sample(NamedTuple):
     windows: np.ndarray
     observed: np.ndarray
     rows: np.ndarray
+    position: np.ndarray
     traits: InputTraits
     width: int
     seed: int
+
+    @property
+    def is_large(self) -> bool:
+        """With fewer rows, threads would spend their time waiting for Python's lock."""
+        return len(self.rows) >= _WORTH_THREADS
 
     def traits_for(self, effect: int) -> InputTraits:
         """Between two series that wander like random walks, a chi-square is about twice its usual size by chance."""

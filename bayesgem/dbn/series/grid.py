@@ -58,7 +58,10 @@ def place_on_grid(
     is_off = (jumps < 1) | (np.abs(lengths / step - jumps) > _TOLERANCE)
     is_restart = is_off & (jumps >= _RESTART_STEPS)
     is_off &= ~is_restart if is_restart.mean() <= _MAX_SHARE_OF_RESTARTS else True
-    advice = "Resample it to one step, or give time=False to take the rows as equally spaced in their order."
+    advice = (
+        "Resample it to one step, or give time=False to take the rows as equally spaced in their order. "
+        "A rising column with a name such as 't' is taken for the time unless you do."
+    )
     usual_step = f"the usual step of {to_step(step)}"
     refuse(is_off, f"no regular step: {counted(int(is_off.sum()), 'interval')} off {usual_step}", advice)
     owner = recording_index[1:][is_inside]

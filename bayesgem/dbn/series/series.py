@@ -89,7 +89,7 @@ class Series:
             "rows": f"{len(self.values):,}",
             "variables": f"{len(self.variables):,}",
             "recordings": f"{len(self.recordings):,}",
-            "step": _describe(self.step),
+            "step": describe_step(self.step),
             "gaps": f"{np.count_nonzero(jumps > 1):,}, with {counted(int((jumps - 1).sum()), 'step')} left out",
             "missing values": f"{n_missing.sum():,} ({n_missing.sum() / self.values.size:.1%})",
         }
@@ -131,7 +131,7 @@ class Series:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
 
-def _describe(step: Step) -> str:
+def describe_step(step: Step) -> str:
     if isinstance(step, pd.offsets.BusinessDay):
         return "1 business day"
     if isinstance(step, pd.offsets.BaseOffset):

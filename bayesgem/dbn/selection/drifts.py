@@ -1,0 +1,98 @@
+"""Trends and cycles, which make every variable that has them a predictor of every other.
+
+A variable that drifts may only have the parents that it still has once the drift is taken out of all inputs. Its own
+lags stay free, as they carry the drift into forecasts.
+"""
+
+import numpy as np
+from scipy.fft import next_fast_len, rfft
+
+from bayesgem.dbn.selection import stepwise
+from bayesgem.dbn.selection.parents import Sample, choose_parents
+from bayesgem.parallel import run_tasks
+
+_MOST_LINES = 6
+_PADDING = 16
+_SLOWEST_CYCLES = 2.5
+# Chi-squares beyond which a variable drifts: a base, and more for each term of the drift.
+_DRIFTS, _PER_TERM = 15.0, 2.5
+_LINE = 8.0
+# An edge that passes is then favoured by the drift, so it must pass with room to spare.
+_EXTRA_COST = 1.0
+# An input of which less than this share is left is itself a clock or a season, and may be a cause.
+_ALL_DRIFT = 0.02
+
+
+def drift_proxies(sample: Sample, costs: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """The edges, shape (variables, inputs), that could only stand in for a trend or a cycle."""
+    n_variables, n_rows = sample.observed.shape
+    proxies = np.zeros(costs.shape, dtype=bool)
+    basis = _basis(sample.windows[:n_variables], sample.position)
+    cause = np.arange(costs.shape[1]) % n_variables
+    drifting = [j for j in range(n_variables) if _drifts(sample.windows[cause == j], basis)]
+    if not drifting:
+        return proxies
+    rest = sample.windows - sample.windows @ basis @ basis.T
+    is_drift = rest.var(axis=1) < _ALL_DRIFT
+    steady = sample._replace(windows=rest, width=min(sample.width, 3))
+    covariance = np.cov(rest, bias=True).reshape(len(rest), -1)
+    clear = stepwise.jointly_significant(covariance, n_rows)
+    tasks = []
+    for effect in drifting:
+        own = np.where(is_drift, np.inf, costs[effect] + _EXTRA_COST)
+        line = stepwise.improve(
+            stepwise.for_target(covariance, effect, clear[effect] & (own < np.inf)), n_rows, own + 1
+        )
+        tasks.append((steady, effect, own, np.flatnonzero(line.chosen)))
+    for effect, family in zip(
+        drifting, run_tasks(choose_parents, tasks, n_jobs, is_large=sample.is_large), strict=True
+    ):
+        proxies[effect] = (cause != effect) & (~is_drift | is_drift[effect])
+        proxies[effect, family.shape.parents] = False
+    return proxies
+
+
+def _drifts(own: np.ndarray, basis: np.ndarray) -> bool:
+    """Whether the drift predicts a variable beyond its own past; ``own`` has the shape (lags, rows)."""
+
+    def squared_error(features: np.ndarray) -> float:
+        weights = np.linalg.lstsq(features @ features.T, features @ own[0])[0]
+        return float(np.square(own[0] - weights @ features).sum()) + 1e-9
+
+    gain = np.log(squared_error(np.vstack([own[1:], basis.T[:1]])) / squared_error(np.vstack([own[1:], basis.T])))
+    return bool((len(basis) - basis.shape[1]) * gain > _DRIFTS + _PER_TERM * basis.shape[1])
+
+
+def _basis(values: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """Orthonormal columns, shape (rows, terms): a constant, a cubic in time, and the spectrum's sharp lines."""
+    time = 2 * position / max(position.max(), 1) - 1
+    terms = np.polynomial.legendre.legvander(time, min(3, len(np.unique(position)) - 1))
+    basis = np.linalg.qr(terms)[0]
+    for _ in range(min(_MOST_LINES, len(position) // 40)):
+        if (frequency := _sharpest_line(values - values @ basis @ basis.T, position)) is None:
+            break
+        waves = np.column_stack([wave(2 * np.pi * frequency * position) for wave in (np.cos, np.sin)])
+        # The waves times time take up what the frequency is off by.
+        terms = np.column_stack([terms, waves, waves * time[:, None]])
+        basis = np.linalg.qr(terms)[0]
+    return basis
+
+
+def _sharpest_line(values: np.ndarray, position: np.ndarray) -> float | None:
+    """The frequency, per step, at which some variable stands highest above its neighbours, if not by chance."""
+    length, block = int(position.max()) + 1, 24 * _PADDING
+    size = next_fast_len(length * _PADDING, real=True)
+    if size < 2 * block or length > 4 * len(position):
+        return None
+    best_height, best = np.log(length * len(values)) + _LINE, None
+    for row in values:
+        power = np.abs(rfft(np.bincount(position, row), size)) ** 2
+        level = np.median(power[: len(power) // block * block].reshape(-1, block)[:, :: _PADDING // 2], axis=1)
+        level = np.maximum(level, np.append(level[0], level[:-1])) / np.log(2) + 1e-9
+        height = power / level[np.minimum(np.arange(len(power)) // block, len(level) - 1)]
+        height[: int(_SLOWEST_CYCLES * _PADDING)] = 0
+        # Only a line that holds a real share of the variance can make an edge.
+        height[power < 0.005 * len(row) ** 2] = 0
+        if height.max() > best_height:
+            best_height, best = height.max(), height.argmax() / size
+    return best

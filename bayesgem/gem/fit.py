@@ -12,6 +12,7 @@ import pandas as pd
 from bayesgem import display, graphs, storage
 from bayesgem.arguments import known_name
 from bayesgem.gem.log.event_log import EventLog
+from bayesgem.gem.notes import notes_on_times
 from bayesgem.gem.prediction import checks, forecasting, intensity
 from bayesgem.gem.rates.estimates import rate_table
 from bayesgem.gem.rates.label_model import LabelModel
@@ -19,7 +20,7 @@ from bayesgem.gem.search.model_builder import ModelBuilder
 from bayesgem.gem.search.posterior import MAX_SPREAD
 from bayesgem.gem.search.separation import is_separated
 from bayesgem.gem.states.summaries import Parents
-from bayesgem.messages import counted, listed
+from bayesgem.messages import counted
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -207,16 +208,7 @@ class GEMFit:
         return (", ".join(used) or "shared") + ("; chosen from the data" if chosen else "")
 
     def _notes(self) -> list[str]:
-        timeline, notes = self.builder.problem.timeline, []
-        if timeline.rounded:
-            step = display.short(self.log.from_length(timeline.tick))
-            notes.append(f"Times are rounded to steps of {step}. Events at the same time do not influence each other.")
-        if not (self.log.start_declared.all() and self.log.end_declared.all()):
-            notes.append("Where a stream's start or end is not declared, its first or last instant is history only.")
-        if timeline.closers:
-            notes.append(
-                f"These labels close streams, so they count in a last instant too: {listed(timeline.closers)}."
-            )
+        notes = notes_on_times(self.builder.problem.timeline)
         if self.dispersion > 1:
             notes.append(f"The model fits roughly, so the evidence for edges is divided by {self.dispersion:g}.")
         if limit := self.settings["window_limit"]:

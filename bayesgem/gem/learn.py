@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from bayesgem.arguments import check_jobs, one_of, whole_number
-from bayesgem.errors import ConvergenceWarning, InputError
+from bayesgem.errors import ConvergenceWarning, DataWarning, InputError
 from bayesgem.gem.fit import GEMFit
 from bayesgem.gem.log.reading import read_events
+from bayesgem.gem.notes import order_caution
 from bayesgem.gem.options import SCORES, choose_baseline, make_problem
 from bayesgem.gem.rates.priors import Prior
 from bayesgem.gem.search.edges import edge_tables, select
@@ -129,8 +130,8 @@ def fit_gem(
 
     posteriors = dict(zip(problem.labels, found, strict=True))
     graph = {effect: select(own) for effect, own in posteriors.items()}
-    tables = edge_tables(problem, posteriors, graph, seed)
     exposures = {effect: tried.exposure(own.multipliers) for effect, own in posteriors.items()}
+    tables = edge_tables(problem, posteriors, graph, exposures, seed)
     grids = {effect: own.grids for effect, own in posteriors.items()}
     judge = Judge(problem, graph, exposures, grids, log_odds, dispersion, point_score)
     opinion_only = list(map(judge.rests_on_opinion, tables.edges["cause"], tables.edges["effect"]))
@@ -155,11 +156,13 @@ def fit_gem(
         graph_draws=_graph_draws(posteriors, seed),
         builder=ModelBuilder(problem, tried.clock.cycle if tried.clock and has_parts else None, concentrations),
     )
+    if caution := order_caution(timeline):
+        warnings.warn(caution, DataWarning, stacklevel=2)
     if not fit.converged:
         unsettled = int((tables.chain_spread > MAX_SPREAD).sum().sum())
         warnings.warn(
             f"The graph sampler's chains disagree on {counted(unsettled, 'edge')}, so those probabilities are rough; "
-            "fit.chain_spread shows which. Try sweeps=100, or limit the windows with max_window=.",
+            "the fit's chain_spread shows which. Try sweeps=100, or limit the windows with max_window=.",
             ConvergenceWarning,
             stacklevel=2,
         )
@@ -179,7 +182,7 @@ def _map_labels(
     labels = problem.labels
     is_large = problem.timeline.log.n_events * len(labels) > _WORTH_THREADS
     if problem.parents is None:
-        _ = problem.ladders  # Built once here, not once by each worker.
+        _ = problem.ladders, problem.timeline.steps  # Built once here, not once by each worker.
     groups = [slice(None)] if problem.has_separation_claims else [slice(at, at + 1) for at in range(len(labels))]
     tasks = ((shared, labels[group], *(own[group] for own in per_label)) for group in groups)
     results: list[Any] = []

@@ -4,6 +4,8 @@ A variable that drifts may only have the parents that it still has once the drif
 lags stay free, as they carry the drift into forecasts.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.fft import next_fast_len, rfft
 
@@ -16,40 +18,60 @@ _PADDING = 16
 _SLOWEST_CYCLES = 2.5
 # Chi-squares beyond which a variable drifts: a base, and more for each term of the drift.
 _DRIFTS, _PER_TERM = 15.0, 2.5
+_FEW_UNITS = 3
+_TERM_COST = 1.25  # in log-likelihood
 _LINE = 8.0
 # An edge that passes is then favoured by the drift, so it must pass with room to spare.
 _EXTRA_COST = 1.0
 # An input of which less than this share is left is itself a clock or a season, and may be a cause.
-_ALL_DRIFT = 0.02
+_ALL_DRIFT = 0.002
+_CLEAR = 8.0
 
 
-def drift_proxies(sample: Sample, costs: np.ndarray, n_jobs: int | None) -> np.ndarray:
-    """The edges, shape (variables, inputs), that could only stand in for a trend or a cycle."""
-    n_variables, n_rows = sample.observed.shape
-    proxies = np.zeros(costs.shape, dtype=bool)
+class Screen(NamedTuple):
+    """Edges, (variables, inputs), that could only stand in for a drift, and clear ones that a drift could hide."""
+
+    proxies: np.ndarray
+    clear: np.ndarray
+
+    def applied_to(self, costs: np.ndarray) -> np.ndarray:
+        return np.where(self.proxies, np.inf, np.where(self.clear, -np.inf, costs))
+
+
+def screen_drifts(sample: Sample, costs: np.ndarray, n_jobs: int | None) -> Screen:
+    n_variables = len(sample.observed)
+    screen = Screen(*np.zeros((2, *costs.shape), dtype=bool))
     basis = _basis(sample.windows[:n_variables], sample.position)
     cause = np.arange(costs.shape[1]) % n_variables
-    drifting = [j for j in range(n_variables) if _drifts(sample.windows[cause == j], basis)]
-    if not drifting:
-        return proxies
+    suspects = [j for j in range(n_variables) if _drifts(sample.windows[cause == j], basis)]
+    if not suspects:
+        return screen
     rest = sample.windows - sample.windows @ basis @ basis.T
-    is_drift = rest.var(axis=1) < _ALL_DRIFT
-    steady = sample._replace(windows=rest, width=min(sample.width, 3))
-    covariance = np.cov(rest, bias=True).reshape(len(rest), -1)
-    clear = stepwise.jointly_significant(covariance, n_rows)
-    tasks = []
-    for effect in drifting:
-        own = np.where(is_drift, np.inf, costs[effect] + _EXTRA_COST)
-        line = stepwise.improve(
-            stepwise.for_target(covariance, effect, clear[effect] & (own < np.inf)), n_rows, own + 1
-        )
-        tasks.append((steady, effect, own, np.flatnonzero(line.chosen)))
-    for effect, family in zip(
-        drifting, run_tasks(choose_parents, tasks, n_jobs, is_large=sample.is_large), strict=True
-    ):
-        proxies[effect] = (cause != effect) & (~is_drift | is_drift[effect])
-        proxies[effect, family.shape.parents] = False
-    return proxies
+    left = np.maximum(rest.var(axis=1), _ALL_DRIFT)
+    plain = sample._replace(width=min(sample.width, _FEW_UNITS))
+    traits = sample.traits._replace(novelty=np.minimum(sample.traits.novelty / left, 1))
+    steady = plain._replace(windows=rest / np.sqrt(left)[:, None], traits=traits)
+    strict = np.where(left > _ALL_DRIFT, costs + _EXTRA_COST, np.inf)
+
+    lines = [stepwise.Moments.of(own.windows) for own in (plain, steady)]
+    tasks = [
+        (own, effect, own_costs[effect], np.flatnonzero(line.parents(effect, own_costs[effect] + 1)))
+        for effect in suspects
+        for own, own_costs, line in zip((plain, steady), (costs + _EXTRA_COST, strict), lines, strict=True)
+    ]
+    families = list(run_tasks(choose_parents, tasks, n_jobs, is_large=sample.is_large))
+    for effect, without, family in zip(suspects, families[::2], families[1::2], strict=True):
+        # A slow parent, or a system that switches between regimes, only looks like a drift.
+        rescaling = -sample.observed[effect].sum() * np.log(left[effect]) / 2
+        gain = family.score(strict[effect]) + rescaling - without.score(costs[effect] + _EXTRA_COST)
+        if gain < _TERM_COST * basis.shape[1]:
+            continue
+        is_parent, is_other = np.isin(np.arange(len(cause)), family.shape.parents), cause != effect
+        screen.proxies[effect] = is_other & ~is_parent & (left > _ALL_DRIFT)
+        # Another parent of a lag-0 effect predicts too, but not from the past alone.
+        from_the_past = lines[1].parents(effect, np.append(np.full(n_variables, np.inf), strict[effect, n_variables:]))
+        screen.clear[effect] = is_other & is_parent & from_the_past & (family.tests.evidence > strict[effect] + _CLEAR)
+    return screen
 
 
 def _drifts(own: np.ndarray, basis: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from bayesgem.dbn.acyclic import ancestors, permitted_by
 from bayesgem.dbn.selection import stepwise
 from bayesgem.dbn.selection.directions import turn, without_descendants, worth_turning
-from bayesgem.dbn.selection.drifts import drift_proxies
+from bayesgem.dbn.selection.drifts import screen_drifts
 from bayesgem.dbn.selection.edge_prior import Beliefs, initial_cost, learned_costs
 from bayesgem.dbn.selection.flows import indirect_edges
 from bayesgem.dbn.selection.ordering import Candidates, search_order
@@ -54,10 +54,11 @@ def select_graph(
     n_variables, n_inputs = proposed.shape
     costs = beliefs.applied_to(np.full(proposed.shape, initial_cost(n_variables)))
     # An expert who expects an edge may know of one that acts through the trend.
-    proxies = drift_proxies(sample, costs, n_jobs) & (beliefs.shift >= 0) & (beliefs.ceiling == np.inf)
-    costs = np.where(proxies, np.inf, costs)
-    covariance = np.cov(sample.windows, bias=True).reshape(n_inputs, n_inputs)
-    clear = stepwise.jointly_significant(covariance, sample.windows.shape[1])[:n_variables] & (costs < np.inf)
+    screen = screen_drifts(sample, costs, n_jobs)
+    screen.proxies[(beliefs.shift < 0) | (beliefs.ceiling < np.inf)] = False
+    costs = screen.applied_to(costs)
+    covariance, significant, _ = stepwise.Moments.of(sample.windows)
+    clear = significant[:n_variables] & (costs < np.inf)
     candidates = [_linear_candidates(sample, j, costs[j], covariance, clear[j]) for j in range(n_variables)]
     order, regressions = search_order(candidates, order)
     on_stage()
@@ -69,17 +70,17 @@ def select_graph(
     permitted = np.where(permitted_by(order, n_inputs), costs, np.inf)
     tasks = ((sample, effect, permitted[effect], starts[effect]) for effect in range(n_variables))
     families = list(run_tasks(choose_parents, tasks, n_jobs, is_large=sample.is_large))
-    indirect = indirect_edges(sample, families, costs) | proxies
+    indirect = indirect_edges(sample, families, costs)
     on_stage()
 
     tried: set[tuple] = set()
     for _ in range(_SWEEPS):
         before = graph_of(families)
         # Hard statements say nothing of how common edges are, and a lag-0 edge counts where it closes no cycle.
-        counted = np.isfinite(beliefs.shift) & ~indirect
+        counted = np.isfinite(beliefs.shift) & ~indirect & ~screen.proxies
         counted[:, :n_variables] &= ~ancestors(before[:, :n_variables]).T
         learned = learned_costs(np.array([family.tests.by_scale for family in families]), counted)
-        costs = beliefs.applied_to(np.where(indirect, np.inf, learned))
+        costs = beliefs.applied_to(np.where(indirect, np.inf, screen.applied_to(learned)))
         _update_parents(sample, families, costs)
         _turn_edges(sample, families, costs, tried)
         on_stage()

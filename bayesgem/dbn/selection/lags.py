@@ -6,7 +6,7 @@ from bayesgem.dbn.design import build_design, window_ends
 from bayesgem.dbn.outcome import sample_of
 from bayesgem.dbn.selection import stepwise
 from bayesgem.dbn.selection.edge_prior import initial_cost
-from bayesgem.dbn.selection.parents import Sample, choose_parents
+from bayesgem.dbn.selection.parents import choose_parents
 from bayesgem.dbn.series.series import Series
 
 LONGEST = 12
@@ -40,18 +40,12 @@ def choose_max_lag(series: Series, seed: int) -> int:
     sample, n_variables = sample_of(design, (4,), seed, _ROWS), design.n_variables
     costs = np.where(design.possible, initial_cost(n_variables) + np.log(longest), np.inf)
     costs[:, :n_variables] = np.inf
-    covariance = np.cov(sample.windows, bias=True)
-    clear = stepwise.jointly_significant(covariance, sample.windows.shape[1])[:n_variables] & (costs < np.inf)
-    evidence = np.array([_evidence(sample, j, costs[j], covariance, clear[j]) for j in range(n_variables)])
+    moments = stepwise.Moments.of(sample.windows)
+    starts = (np.flatnonzero(moments.parents(effect, costs[effect] + 2)) for effect in range(n_variables))
+    evidence = np.array([choose_parents(sample, j, costs[j], start).tests.evidence for j, start in enumerate(starts)])
 
     # Either a single edge or about one per variable; each is a mixture over which edges those are.
     shares = np.array([1 / (n_variables**2 + 1), 1 / (n_variables + 1)])[:, None, None]
     mixtures = np.where(design.possible, np.logaddexp(np.log1p(-shares), np.log(shares) + evidence), 0)
     by_lag = mixtures.reshape(2, n_variables, longest + 1, n_variables).sum(axis=(1, 3)).max(axis=0)
     return int(np.max(np.flatnonzero(by_lag > _DECISIVE), initial=1))
-
-
-def _evidence(sample: Sample, effect: int, costs: np.ndarray, covariance: np.ndarray, clear: np.ndarray) -> np.ndarray:
-    start = stepwise.for_target(covariance, effect, clear)
-    line = stepwise.improve(start, int(sample.observed[effect].sum()), costs + 2)
-    return choose_parents(sample, effect, costs, np.flatnonzero(line.chosen)).tests.evidence

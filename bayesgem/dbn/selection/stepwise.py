@@ -41,6 +41,24 @@ class Regression(NamedTuple):
         return Regression(swept, chosen)
 
 
+class Moments(NamedTuple):
+    """The covariance of all inputs, with the pairs that are `jointly_significant`, from which regressions start."""
+
+    covariance: np.ndarray
+    significant: np.ndarray
+    n_rows: int
+
+    @classmethod
+    def of(cls, windows: np.ndarray) -> "Moments":
+        covariance = np.cov(windows, bias=True).reshape(len(windows), -1)
+        return cls(covariance, jointly_significant(covariance, windows.shape[1]), windows.shape[1])
+
+    def parents(self, target: int, costs: np.ndarray) -> np.ndarray:
+        """Which inputs a stepwise regression of one of them keeps."""
+        start = for_target(self.covariance, target, self.significant[target] & (costs < np.inf))
+        return improve(start, self.n_rows, costs).chosen
+
+
 def on_features(covariance: np.ndarray, chosen: np.ndarray) -> Regression:
     regression = Regression(covariance, np.zeros_like(chosen))
     for feature in np.flatnonzero(chosen).tolist():

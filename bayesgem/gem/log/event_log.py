@@ -13,6 +13,7 @@ from bayesgem.display import Summary, short
 from bayesgem.errors import InputError
 from bayesgem.messages import counted, listed, suggestion
 from bayesgem.storage import Record, from_json, to_json
+from bayesgem.tables import TimeOptions
 from bayesgem.tables.instants import read_duration, read_instant, shown
 
 _TIME_FIELDS = ("times", "span_start", "span_end")
@@ -38,6 +39,8 @@ class EventLog:
         The unit of rates and raw weights; None for numeric times, which are their own unit.
     timezone : str or None
         The zone in which times are shown.
+    epoch_unit : str or None
+        The unit in which the source's numbers counted from 1970; instants may be given in it too.
     notes : tuple of str
         What the reader assumed.
     """
@@ -54,6 +57,7 @@ class EventLog:
     end_declared: np.ndarray
     time_unit: pd.Timedelta | None = None
     timezone: str | None = None
+    epoch_unit: str | None = None
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -122,7 +126,9 @@ class EventLog:
     def to_time(self, value: object) -> Any:
         """Return a user's instant as a scalar that compares with `times`."""
         if self.time_unit is not None:
-            return read_instant(value, self.timezone)
+            return read_instant(
+                value, self.timezone, TimeOptions(unit=self.epoch_unit if isinstance(value, Real) else None)
+            )
         number = _to_number(value)
         if number is None:
             raise InputError(f"The log's times are numbers, so {value!r} cannot be one of them. Give a number.")

@@ -78,7 +78,8 @@ def read_events(
     timezone
         The zone of the times that have no UTC offset, such as ``"Europe/Berlin"``.
     drop_invalid
-        Drop and count rows with an empty or impossible time, label or stream, instead of refusing them.
+        Drop and count rows with an empty or impossible time, label or stream, and events outside the declared spans,
+        instead of refusing them.
     merge_repeats
         Keep one of the rows that have the same stream, time and label.
     **file_options
@@ -114,10 +115,10 @@ def read_events(
     if spans is None and not log.streams:
         spans, start, end = pd.DataFrame({"start": [start], "end": [end]}), None, None
     if spans is not None:
-        log = with_spans(log, spans, stream or None, options)
+        log = with_spans(log, spans, stream or None, options, drop_outside=drop_invalid)
     if start is not None or end is not None:
         has_spans = spans is not None or len(log.span_stream) > log.n_streams
-        log = with_bounds(log, start, end, options, cut_only=has_spans)
+        log = with_bounds(log, start, end, options, cut_only=has_spans, drop_outside=drop_invalid)
     if time_unit is not None:
         log = _with_time_unit(log, time_unit)
     if log.start_declared.all() and log.end_declared.all() and (log.span_start == log.span_end).all():
@@ -181,6 +182,7 @@ def _read_table(
         **own_spans(stream_index, values),
         time_unit=default_time_unit(values),
         timezone=times.timezone,
+        epoch_unit=options.unit,
         notes=(f"Read {', '.join(sources)}.", *dict.fromkeys(table.notes), *_notes_on_look_alikes(labels)),
     )
 

@@ -24,7 +24,9 @@ def own_spans(stream_index: np.ndarray, times: np.ndarray) -> dict[str, np.ndarr
     return {"span_stream": streams, **bounds, "start_declared": undeclared, "end_declared": undeclared}
 
 
-def with_bounds(log: EventLog, start: object, end: object, options: TimeOptions, *, cut_only: bool) -> EventLog:
+def with_bounds(
+    log: EventLog, start: object, end: object, options: TimeOptions, *, cut_only: bool, drop_outside: bool
+) -> EventLog:
     """Declare one start or end for all streams. With `cut_only` the bounds shorten spans and never lengthen them."""
     first, last = (None if value is None else _to_time(log, value, options) for value in (start, end))
     if first is not None and last is not None and first >= last:
@@ -36,11 +38,12 @@ def with_bounds(log: EventLog, start: object, end: object, options: TimeOptions,
         highs = np.minimum(highs, last) if cut_only else np.full(len(highs), last)
     declared = log.start_declared | (first is not None), log.end_declared | (last is not None)
     bounded = replace(log, span_start=lows, span_end=highs, start_declared=declared[0], end_declared=declared[1])
-    _refuse_events_outside(bounded)
-    return bounded._subset(np.ones(log.n_events, dtype=bool), lows <= highs)
+    return _inside(bounded, drop_outside)
 
 
-def with_spans(log: EventLog, source: Source, stream_name: str | None, options: TimeOptions) -> EventLog:
+def with_spans(
+    log: EventLog, source: Source, stream_name: str | None, options: TimeOptions, *, drop_outside: bool
+) -> EventLog:
     """Declare the spans in a table (stream, start, end). Without a stream column its rows hold for every stream."""
     stream_names = [*([stream_name] if stream_name else []), *STREAM_NAMES]
     table = open_table(source, [*stream_names, "start", "end"], FileOptions())
@@ -87,8 +90,7 @@ def with_spans(log: EventLog, source: Source, stream_name: str | None, options: 
         stream_index=pd.Index(names).get_indexer(log.streams).astype(np.int32)[log.stream_index],
         **_merged(index, lows, highs),
     )
-    _refuse_events_outside(declared)
-    return declared
+    return _inside(declared, drop_outside)
 
 
 def _to_time(log: EventLog, value: object, options: TimeOptions) -> Any:
@@ -111,17 +113,21 @@ def _merged(streams: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> dict[s
     }
 
 
-def _refuse_events_outside(log: EventLog) -> None:
+def _inside(log: EventLog, drop_outside: bool) -> EventLog:
+    """Refuse or drop the events outside the spans, and drop the spans that bounds have emptied."""
     span = _latest_span(log)
     is_outside = (span < 0) | (log.span_stream[span] != log.stream_index) | (log.times > log.span_end[span])
-    if is_outside.any():
+    if is_outside.any() and drop_outside:
+        log = replace(log, notes=(*log.notes, f"Dropped {counted(int(is_outside.sum()), 'event')} outside the spans."))
+    elif is_outside.any():
         first = np.flatnonzero(is_outside)[:1]
         label, stream = log.labels[log.label_index[first[0]]], log.streams[log.stream_index[first[0]]]
         raise InputError(
             f"The log has {counted(int(is_outside.sum()), 'event')} outside the declared spans, such as "
             f"{quoted(label)} at {shown(log.times[first], log.timezone)[0]} in stream {quoted(stream)}. "
-            "Widen start=, end= or spans=, or remove those events; a log's between() method keeps a part of it."
+            "Widen start=, end= or spans=, or drop those events with drop_invalid=True."
         )
+    return log._subset(~is_outside, log.span_start <= log.span_end)
 
 
 def _latest_span(log: EventLog) -> np.ndarray:

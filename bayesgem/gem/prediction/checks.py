@@ -8,8 +8,9 @@ from scipy.stats import kstest
 
 from bayesgem.arguments import whole_number
 from bayesgem.display import Summary
-from bayesgem.gem.prediction.forecasting import draw_counts, number_of_draws, schedule_of, summarise_counts
+from bayesgem.gem.prediction.draws import draw_counts, number_of_draws, summarise_counts
 from bayesgem.gem.prediction.intensity import Graph
+from bayesgem.gem.prediction.schedules import schedule_of
 from bayesgem.gem.rates.estimates import estimate
 from bayesgem.gem.rates.label_model import LabelModel
 from bayesgem.gem.rates.multipliers import expected_counts
@@ -34,9 +35,9 @@ class Check:
     stream_counts : DataFrame
         The same for each stream and label.
     table : DataFrame
-        Per label: events; ks and p_value, the Kolmogorov-Smirnov test of the residuals, which is lenient because the
-        rates were fitted to the same events; count_inside, whether the count is in its interval; and streams_inside,
-        the share of streams whose count is, which should be about 0.9 or more.
+        Per label: events, and their simulated mean; ks and p_value, the Kolmogorov-Smirnov test of the residuals, which
+        is lenient because the rates were fitted to the same events; count_inside, whether the count is in its interval;
+        and streams_inside, the share of streams whose count is, which should be about 0.9 or more.
     """
 
     residuals: pd.DataFrame
@@ -74,6 +75,7 @@ def check(builder: ModelBuilder, graph: Graph, *, draws: int | None = None, seed
         {
             "label": labels,
             "events": counts["observed"],
+            "simulated": counts["mean"],
             "ks": tests[:, 0],
             "p_value": tests[:, 1],
             "count_inside": _is_inside(counts),

@@ -1,7 +1,7 @@
 """Exact simulation of piecewise-constant event models, for examples, posterior simulation and forecasts."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,6 +38,10 @@ class Dynamics:
     summary: Summary | None = None
     resolution: float | None = None
     cycle: Cycle | None = None
+
+    def scaled(self, factors: np.ndarray | float) -> "Dynamics":
+        """The same, with each label's rates times its factor."""
+        return replace(self, stream_multiplier=self.stream_multiplier * factors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,7 +112,7 @@ class Baseline:
     def groups(self, kind: str) -> np.ndarray:
         """Group the streams by their length, which depends on their activity when their own events delimit them."""
         timeline = self.timeline
-        if kind != "stream":
+        if kind != "stream" or timeline.closers == timeline.labels:
             return np.zeros(len(self._orders[kind]), dtype=int)
         ticks = total_by(timeline.span_stream, timeline.span_end - timeline.span_start, timeline.n_streams)
         length, n_groups = _coarse(ticks, timeline), np.clip(timeline.n_streams // _STREAMS_PER_GROUP, 1, 20)

@@ -14,6 +14,7 @@ from bayesgem.gem.search.posterior import LabelPosterior
 from bayesgem.gem.search.problem import Problem
 from bayesgem.gem.search.scores import RateKnowledge
 from bayesgem.gem.states.counting import Cells
+from bayesgem.gem.states.exposure import Exposure
 from bayesgem.gem.states.summaries import Parents, level_names, windows_by_parent
 from bayesgem.gem.states.windows import Grid
 
@@ -45,7 +46,11 @@ def select(posterior: LabelPosterior) -> Parents:
 
 
 def edge_tables(
-    problem: Problem, posteriors: Mapping[str, LabelPosterior], graph: Mapping[str, Parents], seed: int
+    problem: Problem,
+    posteriors: Mapping[str, LabelPosterior],
+    graph: Mapping[str, Parents],
+    exposures: Mapping[str, Exposure],
+    seed: int,
 ) -> EdgeTables:
     labels = problem.labels
     probability, spread = np.zeros((2, len(labels), len(labels)))
@@ -59,17 +64,28 @@ def edge_tables(
             if chains.mean() > 0.05:
                 shares = zip(posterior.grids[cause].windows, own.sum(axis=0) / own.sum(), strict=True)
                 windows += [(cause, effect, window, share) for window, share in shares]
-        ratios = _ratio_draws(problem, effect, posterior, graph[effect], np.random.default_rng([seed, column]))
-        for (cause, window), drawn in zip(graph[effect], ratios, strict=True):
+        rng = np.random.default_rng([seed, column])
+        ratios = given_graph = _ratio_draws(problem, effect, posterior.draws, graph[effect], rng)
+        if posterior.grids and graph[effect]:
+            # The ratio belongs to the window beside it, while its interval covers all windows.
+            cells = problem.table(effect, exposures[effect], graph[effect]).cells
+            given_graph = _ratio_draws(problem, effect, [(graph[effect], cells)], graph[effect], rng)
+        for (cause, window), drawn, own in zip(graph[effect], ratios, given_graph, strict=True):
             at, bounds = (labels.index(cause), column), (window, window)
             if cause in posterior.grids:
-                bounds = _interval(posterior.grids[cause], posterior.probability[cause].sum(axis=0), window, problem)
+                bounds = _interval(
+                    posterior.grids[cause],
+                    posterior.probability[cause].sum(axis=0),
+                    window,
+                    problem.timeline.steps[effect],
+                )
             else:
                 windows.append((cause, effect, window, 1.0))
             if cause not in posterior.grids or cause in problem.required(effect):
                 probability[at] = 1.0
-            lower, ratio, upper = np.quantile(drawn, (INTERVAL[0], 0.5, INTERVAL[1])) if len(drawn) else [np.nan] * 3
-            rows.append((cause, effect, window, ratio, probability[at], *bounds, lower, upper))
+            ratio = np.median(own) if len(own) else np.nan
+            lower, upper = np.quantile(drawn, INTERVAL) if len(drawn) else (np.nan, np.nan)
+            rows.append((cause, effect, window, ratio, probability[at], *bounds, min(lower, ratio), max(upper, ratio)))
 
     axes = {"index": pd.Index(labels, name="cause"), "columns": pd.Index(labels, name="effect")}
     return EdgeTables(
@@ -96,17 +112,17 @@ def draw_rates(knowledge: RateKnowledge, cells: Cells, n_draws: int, rng: np.ran
 
 
 def _ratio_draws(
-    problem: Problem, effect: str, posterior: LabelPosterior, selected: Parents, rng: np.random.Generator
+    problem: Problem, effect: str, draws: Sequence[tuple[Parents, Cells]], selected: Parents, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Draw each selected edge's ratio under the drawn graphs and windows that have the edge."""
     if not selected:
         return []
-    knowledge, n_states = problem.rate_knowledge(effect), posterior.draws[0][1].count.size
-    n_graphs = min(len(posterior.draws), _GRAPH_DRAWS, max(2000 // n_states, 6))
+    knowledge, n_states = problem.rate_knowledge(effect), draws[0][1].count.size
+    n_graphs = min(len(draws), _GRAPH_DRAWS, max(2000 // n_states, 6))
     n_draws = int(np.clip(_CELL_DRAWS // n_states, 300, _RATIO_DRAWS)) // n_graphs
     drawn: list[list[np.ndarray]] = [[np.zeros(0)] for _ in selected]
-    for number, at in enumerate(rng.permutation(len(posterior.draws))):
-        parents, cells = posterior.draws[at]
+    for number, at in enumerate(rng.permutation(len(draws))):
+        parents, cells = draws[at]
         held = dict(parents)
         # Later draws only serve the edges that the first ones missed.
         if number >= n_graphs and not any(
@@ -136,10 +152,10 @@ def _mode(grid: Grid, probability: np.ndarray) -> float:
     return float(grid.windows[np.argmax(probability / width if width.all() else probability)])
 
 
-def _interval(grid: Grid, probability: np.ndarray, mode: float, problem: Problem) -> tuple[float, float]:
+def _interval(grid: Grid, probability: np.ndarray, mode: float, step: float | None) -> tuple[float, float]:
     first, last = np.searchsorted(probability.cumsum() / probability.sum(), INTERVAL).clip(max=len(grid) - 1)
     lower, upper = np.exp(grid.lower[first]), np.exp(grid.upper[last])
-    if (step := problem.timeline.resolution) is not None:
+    if step is not None:
         lower, upper = np.ceil(lower / step - 1e-6) * step, np.floor(upper / step + 1e-6) * step
     return min(float(lower), mode), max(float(upper), mode)
 

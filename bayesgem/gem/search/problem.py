@@ -104,7 +104,10 @@ class Problem:
 
     def grid(self, cause: str, effect: str, size: int = _GRID_SIZE) -> Grid:
         size = len(self.windows) if self.windows else size if self.summary is None else _CUSTOM_GRID_SIZE
-        return pair_grid(self.timeline, cause, effect, self.ladders[cause], size)
+        rungs, step = self.ladders[cause], self.timeline.steps[effect]
+        if self.windows is None and step != self.timeline.resolution:
+            rungs = rungs.in_steps_of(step)
+        return pair_grid(self.timeline, cause, effect, rungs, size)
 
     def grids(self, effect: str, size: int = _GRID_SIZE) -> dict[str, Grid]:
         """The candidate windows of each label that may be a parent."""

@@ -88,7 +88,7 @@ class _Explorer:
             # A window that is sharper than the grid would leave a misfit, which other labels would enter to mend.
             if self.problem.has_own_grids and (self.is_first or number == 0) and seen[-1][:-1].max() > 0.5:
                 best = int(seen[-1][:-1].argmax())
-                self.grids[cause] = self.grids[cause].refined(best, self.problem.timeline.resolution)
+                self.grids[cause] = self.grids[cause].refined(best, self.problem.timeline.steps[chain.target.effect])
                 seen[:] = [chain.update(cause)]
         chain.swap(rivals(self.gain, chain.table.windows))
         self.drawn = chain.update_baseline()

@@ -84,7 +84,9 @@ class Judge:
             return _Verdict(verdict, holds, factor)
 
         cause, effect, present = statement.cause, statement.effect, self._has_edge(statement)
-        cells = self._cells(effect) if present else self._cells_with(cause, effect)
+        # A strong statement can push its edge into a window too short to refute it, so the data choose their own.
+        is_fixed = present and self.problem.parents is not None
+        cells = self._cells(effect) if is_fixed else self._cells_with(cause, effect)
         pairs = cells.layout.contrasts.get(cause, ())
         if len(pairs) == 0:
             return _Verdict("inactive", False, factor)
@@ -92,14 +94,15 @@ class Judge:
         raises = float(np.mean(pooled_ratio(rates, cells.duration[0], np.asarray(pairs)) > 1))
         probability = raises if isinstance(statement, MoreLikely) else 1 - raises
         is_given = self.problem.graph_is_given or cause in self.problem.required(effect)
-        verdict = _by_probability(probability)
+        verdict, holds = _by_probability(probability), present and probability > 0.5
         if not (present and is_given) and factor < _CLEAR_FACTOR:
             # The best of many windows always leans one way; that means nothing unless the edge is real.
+            probability = np.nan
             if self.point_score is None and not is_given:
                 verdict = _by_factor(factor, present)
             else:
                 verdict = "uninformed" if present else "inactive"
-        return _Verdict(verdict, present and probability > 0.5, factor, probability)
+        return _Verdict(verdict, holds, factor, probability)
 
     def _judge_inequality(self, statement: RateStatement) -> _Verdict:
         cells = self._cells(statement.effect)

@@ -1,12 +1,15 @@
 """Find the step to which a log's times were rounded, whatever their unit."""
 
 import numpy as np
+from scipy.special import bdtrc
 
 # With fewer gaps than this, a common step is as likely to be chance as rounding.
 _MIN_GAPS = 30
 # Months, and dates across a change of the clocks, miss a regular lattice by up to this share of a step.
 _CALENDAR_SLACK = 0.15
 _MIN_TIED_SHARE = 0.01
+_MOSTLY, _PARTLY, _SHARP_STEP = 0.75, 0.1, 1000
+_COMMONEST_GAPS = 5
 
 
 def find_resolution(gaps: np.ndarray, offsets: np.ndarray, noise: float) -> float | None:
@@ -29,6 +32,26 @@ def find_resolution(gaps: np.ndarray, offsets: np.ndarray, noise: float) -> floa
     if len(positive) <= (1 - _MIN_TIED_SHARE) * len(gaps) and (exact is None or exact < lengths[0] / 2):
         return _calendar_step(lengths) or exact
     return exact
+
+
+def usual_step(gaps: np.ndarray, grain: int) -> float | None:
+    """Return a step, in ticks, of which most of one label's positive gaps are multiples, if chance cannot explain it.
+
+    A label can be recorded more coarsely than its log, or by date in all but a few rows. Gaps may be off by `grain`.
+    """
+    values, counts = np.unique((gaps + grain // 2) // grain, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_COMMONEST_GAPS]
+    repeated = np.sort(values[commonest[(counts[commonest] > 1) & (values[commonest] > 0)]])
+    step = _common_step(repeated.astype(float), 0.0 if grain == 1 else 1.0) if len(repeated) else None
+    if step is None or step < 2:
+        return None
+    multiple = np.rint(gaps / (step * grain))
+    fits = (multiple > 0) & (np.abs(gaps / grain - multiple * step) <= (0.1 if grain == 1 else 1 + multiple))
+    # Dates without a time of day pile up so sharply that a part of them is enough. A schedule repeats one gap only.
+    share = _PARTLY if step >= _SHARP_STEP and len(repeated) > 2 else _MOSTLY
+    if len(gaps) < _MIN_GAPS or fits.mean() < share or bdtrc(fits.sum() - 1, len(gaps), 1 / step) > 1e-9:
+        return None
+    return float(gaps[fits].sum(dtype=float) / multiple[fits].sum()) * (1 if grain == 1 else 1 + 1e-12)
 
 
 def _common_step(lengths: np.ndarray, noise: float) -> float | None:

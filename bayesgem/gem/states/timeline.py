@@ -10,11 +10,13 @@ from scipy.special import bdtrc
 
 from bayesgem.errors import InputError
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.states.resolution import find_resolution
+from bayesgem.gem.states.resolution import find_resolution, usual_step
 
 # Continuous times get ticks this much finer than the longest stream, which is about all that float64 holds.
 _MAX_TICKS_PER_STREAM = 2**50
 _MAX_TICKS = 2**61
+_GAPS_EXAMINED = 20_000
+_MANY_STREAMS = 50
 
 
 class Conventions(NamedTuple):
@@ -75,6 +77,17 @@ class Timeline:
         return self.tick if self.rounded else None
 
     @cached_property
+    def steps(self) -> dict[str, float | None]:
+        """The step to which each label's times were rounded. Windows into a label must be multiples of it."""
+        steps, grain = {}, 1 if self.rounded else max(self.reach >> 30, 2)
+        for label, ticks in zip(self.labels, self.history, strict=True):
+            gaps = np.diff(ticks)
+            gaps = gaps[(gaps > 0) & (gaps < self.reach)]
+            own = usual_step(gaps[:: len(gaps) // _GAPS_EXAMINED + 1], grain)
+            steps[label] = self.resolution if own is None else own * self.tick
+        return steps
+
+    @cached_property
     def exposure(self) -> float:
         """The observed time of all streams together."""
         return float((self.span_end - self.span_start).sum()) * self.tick
@@ -116,6 +129,7 @@ def lay_out(log: EventLog, *, like: Timeline | Conventions | None = None, start:
     Where a stream's start is not declared, its first instant is history and not an outcome. The same holds for its
     last instant, because between a first and a last event a Poisson process is still Poisson, so the cut cannot fake
     an edge. A label that closes cases is the exception: there the stream really ends, and its last instant counts.
+    So does every label if the streams were cut by their number of events.
 
     Parameters
     ----------
@@ -157,7 +171,10 @@ def lay_out(log: EventLog, *, like: Timeline | Conventions | None = None, start:
     span_start = first - counts_first
 
     closing = np.where((closing >= 0) & ~log.end_declared[closing], closing, -1)
-    closers = like.closers if like else _closing_labels(log, closing >= 0)
+    if like:
+        closers = like.closers
+    else:
+        closers = _closing_labels(log, closing >= 0) or (log.labels if _is_cut_by_count(log, last - first) else ())
     span_end = last - ~_really_ends(log, closing, closers)
 
     if start is not None:
@@ -166,6 +183,10 @@ def lay_out(log: EventLog, *, like: Timeline | Conventions | None = None, start:
     # Rounding can make neighbouring spans share a tick.
     span_start[1:] = np.maximum(span_start[1:], span_end[:-1])
     kept = span_end > span_start
+    if not kept.any() and start is not None:
+        raise InputError(
+            f"Nothing was observed after start={start}, so there is nothing to score. Give an earlier one."
+        )
     if not kept.any():
         raise InputError(
             "The log has no observed time: no stream has anything between its start and its end. "
@@ -219,6 +240,21 @@ def _closing_labels(log: EventLog, is_last: np.ndarray) -> tuple[str, ...]:
     others = (last.sum() - last + 1) / (total.sum() - total + 2)
     closes = (last > 2 * others * total) & (bdtrc(last - 1, total, others) < 1e-3 / len(total))
     return tuple(label for label, closer in zip(log.labels, closes, strict=True) if closer)
+
+
+def _is_cut_by_count(log: EventLog, length: np.ndarray) -> bool:
+    """Whether streams end after some number of events, as in an export of each patient's first five.
+
+    Their counts then vary less than a cut in time allows, and their lengths as much as sums of gaps do.
+    """
+    is_open = ~log.end_declared & (length > 0)
+    if is_open.sum() < _MANY_STREAMS:
+        return False
+    n_gaps = np.bincount(log.stream_index, minlength=log.n_streams)[log.span_stream[is_open]] - 1
+    spread = np.var(length[is_open] / length[is_open].mean())
+    # Under a cut in time, the events between a first and a last one have at least a Poisson's variance.
+    most = (1 - 3 * np.sqrt(2 / len(n_gaps))) * 0.95 * (n_gaps.mean() - 1)
+    return bool(n_gaps.var() < most and spread > 0.7 / n_gaps.mean())
 
 
 def _really_ends(log: EventLog, closing: np.ndarray, closers: Collection[str]) -> np.ndarray:

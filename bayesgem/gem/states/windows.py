@@ -41,7 +41,9 @@ class Grid:
 
     def up_to(self, limit: float) -> "Grid":
         """Drop the windows above a limit, but never the shortest."""
-        return self.subset(self.windows <= max(limit, self.windows[0]))
+        limit = max(limit, self.windows[0])
+        kept = self.subset(self.windows <= limit)
+        return Grid(kept.windows, kept.lower, np.maximum(np.minimum(kept.upper, np.log(limit)), kept.lower), kept.mass)
 
     def merged(self, group: np.ndarray) -> "Grid":
         """Join neighbours with the same `group` number, keeping the middle window of each."""
@@ -69,6 +71,10 @@ class Ladder:
 
     grid: Grid
     active_share: np.ndarray
+
+    def in_steps_of(self, step: float | None) -> "Ladder":
+        grid = _snapped(self.grid, step)
+        return Ladder(grid, np.interp(grid.windows, self.grid.windows, self.active_share))
 
 
 def ladder(timeline: Timeline, cause: str, given: Sequence[float] | None, max_window: float | None) -> Ladder:

@@ -14,6 +14,8 @@ from bayesgem.dbn.network import Network
 
 # Every weight has a standard normal prior, on standardised data.
 SMALLEST_VARIANCE = 1e-7  # below the precision of most recordings, and keeps an exact relation finite
+_ROWS_PER_WEIGHT, _LEAST_ROWS = 10, 1000
+_MOST_WEIGHTS = 130  # time grows with their square
 _CURVE_COST = 1.5  # log prior odds of a straight line against each curved shape
 _GAIN_TO_GO_ON = 0.2  # in log-likelihood per thousand rows
 
@@ -87,16 +89,24 @@ def fit(windows: np.ndarray, target: np.ndarray, shape: Shape, max_steps: int = 
     weights = np.concatenate([shape.kernel.ravel(), shape.outer])
     cost, curves, residuals, variance = evaluate(weights)
     identity, slopes = np.eye(len(weights)), np.ones((len(shape.kernel), n_rows))
-    jacobian = np.ones((len(weights), n_rows))
+
+    def linearise(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        own = inputs[:, rows]
+        jacobian = np.ones((len(weights), own.shape[1]))
+        np.multiply(slopes[:, None, rows], own, out=jacobian[:n_kernel].reshape(*shape.kernel.shape, -1))
+        jacobian[n_kernel:-1] = curves[:, rows]
+        return jacobian, jacobian @ jacobian.T * (n_rows / own.shape[1] / variance) + identity
+
+    # The steps need only a rough curvature, which a part of a long series gives.
+    stride = max(n_rows // max(_ROWS_PER_WEIGHT * len(weights), _LEAST_ROWS), 1) if shape.n_curved else 1
     damping, settled = 1e-3 * bool(shape.n_curved), False
     for step in range(max_steps + 1):
         slopes[straight:] = weights[n_kernel:-1, None] * (1 - curves**2)
-        np.multiply(slopes[:, None], inputs, out=jacobian[:n_kernel].reshape(*shape.kernel.shape, n_rows))
-        jacobian[n_kernel:-1] = curves
-        precision = jacobian @ jacobian.T / variance + identity
-        pull = jacobian @ residuals / variance - weights
+        by_kernel = (slopes * residuals) @ inputs.T
+        pull = np.concatenate([by_kernel.ravel(), curves @ residuals, [residuals.sum()]]) / variance - weights
         if settled or step == max_steps:
             break
+        _, precision = linearise(slice(step % stride, None, stride))
         for _ in range(8):
             trial = weights + dposv(precision + damping * n_rows / variance * identity, pull)[1]
             outcome = evaluate(trial)
@@ -109,6 +119,7 @@ def fit(windows: np.ndarray, target: np.ndarray, shape: Shape, max_steps: int = 
         settled = cost - outcome[0] < _GAIN_TO_GO_ON * max(1, n_rows / 1000) and (step >= 2 or not shape.n_curved)
         weights, (cost, curves, residuals, variance), damping = trial, outcome, damping / 4
 
+    jacobian, precision = linearise(slice(None))
     log_evidence = -cost - np.linalg.slogdet(precision)[1] / 2 - _CURVE_COST * bool(shape.n_curved)
     shape = Shape(shape.parents, weights[:n_kernel].reshape(shape.kernel.shape), weights[n_kernel:])
     return Fitted(shape, log_evidence, variance, residuals, slopes, jacobian, precision, pull)
@@ -125,7 +136,7 @@ def best_shape(windows: np.ndarray, target: np.ndarray, parents: np.ndarray, wid
         start = Shape(parents, np.column_stack([slopes / spread, [bias]]), np.array([1.5, -bias]) * spread)
         best = max(best, fit(windows, target, start), key=lambda fitted: fitted.log_evidence)
     rng = np.random.default_rng(seed)
-    n_curved = 3
+    n_curved, width = 3, min(width, max(_MOST_WEIGHTS // (len(parents) + 1), 3))
     while best.shape.n_curved < width:
         wider = fit(windows, target, _widened(windows, best, min(n_curved, width), rng))
         if wider.log_evidence <= best.log_evidence:

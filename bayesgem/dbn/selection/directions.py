@@ -8,6 +8,10 @@ from bayesgem.dbn.acyclic import ancestors
 from bayesgem.dbn.selection.parents import Family, Sample, assess_parents, choose_parents, graph_of
 
 DECISIVE = 3.0  # in log-likelihood: odds of twenty to one
+# Rows times squared weights of all the networks that one pass over the edges may refit: some seconds.
+_WORK = 1e9
+
+Edges = list[tuple[int, int]]
 
 
 class Turn(NamedTuple):
@@ -32,6 +36,16 @@ def worth_turning(families: list[Family], costs: np.ndarray, effect: int, cause:
     # A product ties its two factors and its result alike, and no test of a single edge shows which is which.
     in_product = len(families[effect].paired) > 1 and cause in families[effect].paired
     return in_product or families[cause].tests.evidence[effect] > 0.4 * families[effect].tests.evidence[cause] - 4
+
+
+def turns_worth_trying(sample: Sample, families: list[Family], costs: np.ndarray) -> tuple[Edges, Edges]:
+    """The lag-0 edges (effect, cause) that are `worth_turning`: the likeliest, and those beyond the budget of work."""
+    present = np.argwhere(graph_of(families)[:, : len(families)]).tolist()
+    edges = [(effect, cause) for effect, cause in present if worth_turning(families, costs, effect, cause)]
+    edges.sort(key=lambda edge: families[edge[0]].tests.evidence[edge[1]] - families[edge[1]].tests.evidence[edge[0]])
+    work = np.cumsum([len(sample.rows) * sum(families[end].shape.kernel.size ** 2 for end in edge) for edge in edges])
+    within = int(np.searchsorted(work, _WORK))
+    return edges[:within], edges[within:]
 
 
 def turn(sample: Sample, families: list[Family], costs: np.ndarray, effect: int, cause: int) -> Turn | None:
@@ -60,10 +74,12 @@ def undecided_edges(sample: Sample, families: list[Family], costs: np.ndarray) -
     present = graph[:, :n_variables]
     stated = present & ((costs[:, :n_variables] == -np.inf) | (np.inf == costs[:, :n_variables].T))
     close_call = np.zeros_like(present)
-    for effect, cause in np.argwhere(present & ~stated):
-        if worth_turning(families, costs, effect, cause):
-            turned = turn(sample, families, costs, effect, cause)
-            close_call[effect, cause] = turned is not None and turned.gain > -DECISIVE
+    tried, untried = turns_worth_trying(sample, families, costs)
+    for effect, cause in tried:
+        turned = turn(sample, families, costs, effect, cause)
+        close_call[effect, cause] = turned is not None and turned.gain > -DECISIVE
+    for edge in untried:
+        close_call[edge] = True
     decided = _implied(graph, stated, present & ~close_call)
     for effect, cause in np.argwhere(present & ~decided & ~close_call):
         decided[effect, cause] = _asymmetry(sample, graph, effect, cause) > DECISIVE

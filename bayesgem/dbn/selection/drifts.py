@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import next_fast_len, rfft
 
+from bayesgem.dbn.scaling import MIN_OBSERVATIONS
 from bayesgem.dbn.selection import stepwise
 from bayesgem.dbn.selection.parents import Sample, choose_parents
 from bayesgem.parallel import run_tasks
@@ -18,7 +19,7 @@ _PADDING = 16
 _SLOWEST_CYCLES = 2.5
 # Chi-squares beyond which a variable drifts: a base, and more for each term of the drift.
 _DRIFTS, _PER_TERM = 15.0, 2.5
-_FEW_UNITS = 3
+_FEW_UNITS, _MOST_ROWS = 3, 3000
 _TERM_COST = 1.25  # in log-likelihood
 _LINE = 8.0
 # An edge that passes is then favoured by the drift, so it must pass with room to spare.
@@ -44,13 +45,18 @@ def screen_drifts(sample: Sample, costs: np.ndarray, n_jobs: int | None) -> Scre
     basis = _basis(sample.windows[:n_variables], sample.position)
     cause = np.arange(costs.shape[1]) % n_variables
     suspects = [j for j in range(n_variables) if _drifts(sample.windows[cause == j], basis)]
+    # A variable that is rarely observed could be missing from the rows that are weighed.
+    suspects = [j for j in suspects if sample.observed[j].mean() * _MOST_ROWS > MIN_OBSERVATIONS * 10]
     if not suspects:
         return screen
     rest = sample.windows - sample.windows @ basis @ basis.T
     left = np.maximum(rest.var(axis=1), _ALL_DRIFT)
-    plain = sample._replace(width=min(sample.width, _FEW_UNITS))
+    rows = np.sort(np.random.default_rng(sample.seed).permutation(len(basis))[:_MOST_ROWS])
+    plain = sample._replace(
+        windows=sample.windows[:, rows], observed=sample.observed[:, rows], width=min(sample.width, _FEW_UNITS)
+    )
     traits = sample.traits._replace(novelty=np.minimum(sample.traits.novelty / left, 1))
-    steady = plain._replace(windows=rest / np.sqrt(left)[:, None], traits=traits)
+    steady = plain._replace(windows=rest[:, rows] / np.sqrt(left)[:, None], traits=traits)
     strict = np.where(left > _ALL_DRIFT, costs + _EXTRA_COST, np.inf)
 
     lines = [stepwise.Moments.of(own.windows) for own in (plain, steady)]
@@ -62,7 +68,7 @@ def screen_drifts(sample: Sample, costs: np.ndarray, n_jobs: int | None) -> Scre
     families = list(run_tasks(choose_parents, tasks, n_jobs, is_large=sample.is_large))
     for effect, without, family in zip(suspects, families[::2], families[1::2], strict=True):
         # A slow parent, or a system that switches between regimes, only looks like a drift.
-        rescaling = -sample.observed[effect].sum() * np.log(left[effect]) / 2
+        rescaling = -plain.observed[effect].sum() * np.log(left[effect]) / 2
         gain = family.score(strict[effect]) + rescaling - without.score(costs[effect] + _EXTRA_COST)
         if gain < _TERM_COST * basis.shape[1]:
             continue

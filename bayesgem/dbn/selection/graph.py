@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesgem.dbn.acyclic import ancestors, permitted_by
 from bayesgem.dbn.selection import stepwise
-from bayesgem.dbn.selection.directions import turn, without_descendants, worth_turning
+from bayesgem.dbn.selection.directions import turn, turns_worth_trying, without_descendants, worth_turning
 from bayesgem.dbn.selection.drifts import screen_drifts
 from bayesgem.dbn.selection.edge_prior import Beliefs, initial_cost, learned_costs
 from bayesgem.dbn.selection.flows import indirect_edges
@@ -121,7 +121,7 @@ def _update_parents(sample: Sample, families: list[Family], costs: np.ndarray) -
 
 def _turn_edges(sample: Sample, families: list[Family], costs: np.ndarray, tried: set[tuple]) -> None:
     """Reverse lag-0 edges, in place, wherever the two variables together then score higher."""
-    for effect, cause in np.argwhere(graph_of(families)[:, : len(families)]):
+    for effect, cause in turns_worth_trying(sample, families, costs)[0]:
         state = (effect, cause, *(tuple(families[end].shape.parents) for end in (effect, cause)))
         if state in tried or not worth_turning(families, costs, effect, cause):
             continue

@@ -12,6 +12,7 @@ _WANDERING = 100.0  # rows times novelty is about 10 for a random walk, and grow
 _NEAR_MISS = 4.0
 _CLEAR_CASE = 15.0
 _FEW_UNITS = 3
+_MOST_RETESTED = 12  # parents; among more, each retest is dear and one parent says little of how steep the curves are
 _NO_SLOPE = 0.4  # as a correlation between a parent and what it adds
 _MAX_RESHAPES = 4
 _ROWS_PER_PARENT = 5
@@ -171,7 +172,7 @@ class _Search(NamedTuple):
         The test for removal divides a weight by its standard error, which is mostly doubt about how steep the curve
         is, and so it understates the evidence. Fitting without the parent and testing its addition does not.
         """
-        if not fitted.shape.n_curved:
+        if not fitted.shape.n_curved or len(fitted.shape.parents) > _MOST_RETESTED:
             return
         outside = self.weigh(self.without(fitted, parent, max_steps=3), np.array([parent]))
         if outside.evidence[0] > tests.evidence[place]:
@@ -181,6 +182,8 @@ class _Search(NamedTuple):
 
     def retest_bend(self, fitted: Fitted, tests: Tests, place: int, parent: int) -> None:
         """Compare the fits with and without a parent whose effect has no slope, to which the other tests are blind."""
+        if len(fitted.shape.parents) > _MOST_RETESTED:
+            return
         added = child.contribution(self.windows, fitted.shape, parent)
         if abs(np.cov(added, self.windows[parent])[0, 1]) >= _NO_SLOPE * added.std() * self.windows[parent].std():
             return

@@ -28,6 +28,7 @@ _BURN_IN = 2
 _WORK = 1.5e6
 _WORK_TO_AGREE = 0.5e6  # per label
 _RAREST_VISIT = 8
+_RULED_OUT = 0.01
 # In a log that fits this badly, a window on the scale of the drift only marks a stream or a season, not an effect.
 _BAD_FIT = 2.0
 _SHARE_OF_STRETCH = 1 / 16
@@ -157,10 +158,11 @@ class _Sampler:
         self.rivals = rivals(run.gain_alone, [cause for cause in chance if chance[cause] > 0.1])
         # Unlikely parents and certain ones are visited less often. The schedule is fixed, so the chains stay valid.
         doubt = {cause: max(min(own, 1 - own), 1e-9) for cause, own in chance.items()}
-        self.every = {
-            cause: min(max(int(0.03 / own), 1), 2 if cause in self.rivals else _RAREST_VISIT, least_sweeps)
-            for cause, own in doubt.items()
+        rarest = {
+            cause: 2 if own > _RULED_OUT else 4 if cause in self.rivals else _RAREST_VISIT
+            for cause, own in chance.items()
         }
+        self.every = {cause: min(max(int(0.03 / own), 1), rarest[cause], least_sweeps) for cause, own in doubt.items()}
         self.total = {cause: np.zeros((N_CHAINS, len(grid) + 1)) for cause, grid in run.grids.items()}
         self.draws: list[tuple[Parents, Cells]] = []
         self.reports: list[list[np.ndarray]] = []

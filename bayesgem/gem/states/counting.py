@@ -122,8 +122,7 @@ class _ProximalTable:
     def adding(self, cause: str, window: float) -> Table:
         windows, n_rows = {**self.windows, cause: window}, len(self.codes)
         ticks = int(self.exposure.timeline.to_ticks(window))
-        path = self.path.split(self.history[cause], ticks, self.row_of_state, self.row_of_state + n_rows)
-        listed = np.bincount(path.state, minlength=2 * n_rows) > 0
+        path, listed = self.path.split(self.history[cause], ticks, self.row_of_state, n_rows)
         listed |= self.complete and 2 ** len(windows) <= MAX_COMPLETE_TABLE
         codes, row_of_state = self._codes_with_one_more()[listed], np.maximum(np.cumsum(listed) - 1, 0)
         check_size(len(codes), windows)

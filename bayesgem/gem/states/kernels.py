@@ -21,10 +21,12 @@ def split_path(
     parent: np.ndarray,
     window: int,
     out: np.ndarray,
+    visited: np.ndarray,
 ) -> int:
     """Cut a path where a parent turns on or off, rename its states, and join equal neighbours.
 
-    Fills the rows of `out`, of shape (4, segments + 2 * parent events), and returns the number of segments.
+    Fills the rows of `out`, of shape (4, segments + 2 * parent events), marks the new states that are `visited`, and
+    returns the number of segments.
     """
     size, upcoming = 0, 0
     for segment in range(len(start)):
@@ -40,7 +42,7 @@ def split_path(
                     until = parent[upcoming - 1] + window
             if size == 0 or out[2, size - 1] != span[segment] or out[3, size - 1] != renamed:
                 out[0, size], out[2, size], out[3, size] = now, span[segment], renamed
-                size += 1
+                size, visited[renamed] = size + 1, True
             out[1, size - 1] = now = until
     return size
 
@@ -68,7 +70,7 @@ def _shorter(windows: np.ndarray, age: int) -> int:
     return count
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def state_at(end: np.ndarray, state: np.ndarray, ticks: np.ndarray) -> np.ndarray:
     """A path's state at sorted, observed ticks."""
     found, segment = np.empty(len(ticks), dtype=np.int64), 0

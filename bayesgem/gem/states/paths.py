@@ -21,11 +21,17 @@ class Path:
         """Return the state at sorted, observed ticks."""
         return state_at(self.end, self.state, ticks)
 
-    def split(self, parent: np.ndarray, window: int, if_inactive: np.ndarray, if_active: np.ndarray) -> "Path":
-        """Rename each state according to whether an event of `parent` lies at most `window` ticks back."""
-        out = np.empty((4, len(self.start) + 2 * len(parent)), dtype=np.int64)
-        size = split_path(self.start, self.end, self.span, self.state, if_inactive, if_active, parent, window, out)
-        return Path(*out[:, :size])
+    def split(self, parent: np.ndarray, window: int, row: np.ndarray, n_rows: int) -> tuple["Path", np.ndarray]:
+        """Rename each state to its `row`, plus `n_rows` where an event of `parent` lies at most `window` ticks back.
+
+        Also returns which of the new states occur.
+        """
+        out, visited = (
+            np.empty((4, len(self.start) + 2 * len(parent)), dtype=np.int64),
+            np.zeros(2 * n_rows, dtype=bool),
+        )
+        size = split_path(self.start, self.end, self.span, self.state, row, row + n_rows, parent, window, out, visited)
+        return Path(*out[:, :size]), visited
 
     def renamed(self, new_state: np.ndarray) -> "Path":
         return Path(self.start, self.end, self.span, new_state[self.state])

@@ -129,9 +129,8 @@ def _trace_proximal(timeline: Timeline, parents: Parents) -> Trace:
     path, codes, place = flat_path(timeline), np.zeros(1, dtype=np.int64), 1
     for name, own in windows.items():
         for window in timeline.to_ticks(own):
-            index = np.arange(len(codes))
-            path = path.split(timeline.history[timeline.labels.index(name)], window, index, index + len(codes))
-            visited = np.bincount(path.state, minlength=2 * len(codes)) > 0
+            parent = timeline.history[timeline.labels.index(name)]
+            path, visited = path.split(parent, window, np.arange(len(codes)), len(codes))
             path, codes = path.renamed(np.cumsum(visited) - 1), np.concatenate([codes, codes + place])[visited]
             check_size(len(codes), windows)
         place *= len(own) + 1

@@ -69,15 +69,15 @@ def table1() -> None:
     rows = {}
     for score in ("bic", "aic"):
         rows[f"{score}, printed"] = PRINTED[score]
-        rows[score] = row(score)
+        rows[f"{score}, conditional windows"] = row(score, window_search="conditional")
         rows[f"{score}, windows per pair"] = row(score, window_search="pair")
     rows["bgpi, printed"] = PRINTED["bgpi"]
-    rows["bgpi, best setting per model"] = grid[best.repeat(2), np.arange(6)]
-    per_pair = [
-        row("bgpi", prior=bg.PoissonPrior(count=1, duration=d), kappa=k, window_search="pair")
+    rows["bgpi, best setting per model, windows per pair"] = grid[best.repeat(2), np.arange(6)]
+    conditional = [
+        row("bgpi", prior=bg.PoissonPrior(count=1, duration=d), kappa=k, window_search="conditional")
         for d, k in (BGPI_GRID[index] for index in best)
     ]
-    rows["bgpi, those settings, windows per pair"] = np.array(per_pair)[np.arange(3).repeat(2), np.arange(6)]
+    rows["bgpi, those settings, conditional windows"] = np.array(conditional)[np.arange(3).repeat(2), np.arange(6)]
     names = [f"model {model}, K={streams}" for model, streams in CELLS]
     table = pd.DataFrame.from_dict(rows, orient="index", columns=names)
     print_table(table.assign(mean=table.mean(axis=1)).reset_index(names="score"), "Table 1: F1")

@@ -115,7 +115,11 @@ def _add_gem_options(parser: argparse.ArgumentParser) -> None:
     add("--parents", metavar="JSON", help="""fix the graph and its windows, as in '{"D": {"A": 15, "B": "4h"}}'""")
     add("--windows", metavar="WINDOW", nargs="+", action=_Values, help="the candidate windows, such as 30min 4h 1D")
     add("--max-window", metavar="WINDOW", type=_number_or_text, help="the longest window to try")
-    add("--window-search", choices=("conditional", "pair"), help="how the scores other than marginal choose a window")
+    add(
+        "--window-search",
+        choices=("auto", "conditional", "pair"),
+        help="how the scores other than marginal choose a window",
+    )
     add(
         "--baseline",
         metavar="KIND",

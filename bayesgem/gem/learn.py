@@ -40,7 +40,7 @@ def fit_gem(
     parents: Mapping[str, Any] | None = None,
     windows: Any = None,
     max_window: Any = None,
-    window_search: str = "conditional",
+    window_search: str = "auto",
     prior: Prior | None = None,
     kappa: float | None = None,
     baseline: Any = "auto",
@@ -68,8 +68,9 @@ def fit_gem(
         The candidates for every edge. By default each cause has a grid built from its own events.
     max_window : window, optional
         The top of those grids.
-    window_search : {"conditional", "pair"}
-        Whether the paper's scores choose a window given the other parents, or once per pair.
+    window_search : {"auto", "conditional", "pair"}
+        Whether the paper's scores choose a window given the other parents, or once per pair. "auto" is the first for
+        BIC, and the second for the scores whose weaker penalties would let each new choice fit noise.
     prior : GammaPrior, PoissonPrior, or a function from effect and state to a GammaPrior, optional
         The prior of each intensity. The default has heavy tails around the label's overall rate.
     kappa : float, optional
@@ -98,7 +99,7 @@ def fit_gem(
         If the log, a statement or an option cannot be used.
     """
     one_of("score", score, SCORES)
-    one_of("window_search", window_search, ("conditional", "pair"))
+    one_of("window_search", window_search, ("auto", "conditional", "pair"))
     whole_number("seed", seed, 0)
     if sweeps is not None:
         whole_number("sweeps", sweeps, 1)
@@ -124,7 +125,9 @@ def fit_gem(
         found, setup = sample_graphs(problem, tried, seed, sweeps, map_labels)
         log_odds, dispersion, window_limit, point_score = setup.log_odds, setup.dispersion, setup.window_limit, None
     else:
-        paper = PaperSearch(problem, score, window_search == "conditional")
+        paper = PaperSearch(
+            problem, score, window_search == "conditional" or (window_search == "auto" and score == "bic")
+        )
         found = [LabelPosterior([own]) for own in map_labels(search, "searching graphs", paper)]
         log_odds, dispersion, window_limit, point_score = paper.graph_prior.log_odds, 1.0, None, paper.score_of
 

@@ -123,7 +123,7 @@ def _run_chains(
     samplers = [_Sampler(setup, *own, graphs, sweeps or _SWEEPS[0]) for own in zip(effects, runs, centres, strict=True)]
     share_of_work = _WORK / len(setup.problem.labels)
     # A model that fits badly has many modes, between which a few more sweeps do not move.
-    longer = max(2 * share_of_work, _WORK_TO_AGREE * (setup.dispersion < _BAD_FIT))
+    longer = max(2 * share_of_work, _WORK_TO_AGREE) if setup.dispersion < _BAD_FIT else share_of_work
     for sweep in range(-_BURN_IN, sweeps or 4 * _SWEEPS[1]):
         for sampler in samplers:
             sampler.sweep(sweep)

@@ -33,7 +33,7 @@ _RELAXED = 0.1
 _FULL_REACH = 2.0  # the output weight of a straight unit
 _PROPOSED = 0.25
 _FEW_UNITS = 4
-_SMALL_DESIGN = 60_000  # inputs times rows, below which fewer units save no time
+_SMALL_DESIGN = 60_000  # inputs times rows
 
 
 class Task(NamedTuple):
@@ -134,7 +134,9 @@ def _fit_penalised(task: Task, constraints: Constraints, schedule: lagrangian.Sc
     limits = kernel_limits(constraints, hidden)
     # Bounds on a strength are shared out over all units.
     bounded = constraints.required.any() or np.any((limits.most > 0) & (limits.most < np.inf))
+    # A small problem is cheap, and one variable's poor minimum is a large share of its objective.
     is_small = schedule is lagrangian.THOROUGH and task.design.windows.size < _SMALL_DESIGN
+    schedule = lagrangian.EXACTING if is_small else schedule
     width = hidden[0] if bounded or is_small or len(hidden) > 1 else min(hidden[0], _FEW_UNITS)
     start = task.start(limits.most > 0, width)
     problem = task.problem(*penalties, start)
@@ -145,7 +147,7 @@ def _fit_penalised(task: Task, constraints: Constraints, schedule: lagrangian.Sc
             start = task.start(limits.most > 0, hidden[0])
             problem = task.problem(*penalties, start)
     (fit,) = lagrangian.fit_penalised(problem, start, limits, task.solver, schedule, task.on_stage)
-    if schedule is not lagrangian.THOROUGH or units_in_use(fit.network) < _FEW_UNITS - 1:
+    if not is_small or units_in_use(fit.network) < _FEW_UNITS - 1:
         return fit
     # Networks with several units in use have local minima that differ by a few per cent.
     allowed = (limits.most > 0) & permitted_by(fit.order, limits.most.shape[1])

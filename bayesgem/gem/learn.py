@@ -74,7 +74,7 @@ def fit_gem(
     prior : GammaPrior, PoissonPrior, or a function from effect and state to a GammaPrior, optional
         The prior of each intensity. The default has heavy tails around the label's overall rate.
     kappa : float, optional
-        The prior odds of each edge. By default they are learned under "marginal", 0.03 under "bg" and "bgpi", and 1
+        The prior odds of each edge. By default they are learned under "marginal", 0.01 under "bg" and "bgpi", and 1
         under "bic" and "aic".
     baseline : "auto", "shared", "stream", a period such as "1D", or a list of the last two
         Multipliers of each label's rates. "auto" uses those that the data call for.

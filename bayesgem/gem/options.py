@@ -25,8 +25,8 @@ from bayesgem.gem.states.timeline import Timeline
 from bayesgem.knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
 
 SCORES = ("marginal", *PAPER_SCORES)
-# BG and BGPi have no other brake on the number of parents. This is the middle of the paper's grid.
-_DEFAULT_KAPPA = 0.03
+# BG and BGPi have no other brake on the number of parents. This is the strictest of the paper's grid.
+_DEFAULT_KAPPA = 0.01
 
 
 def make_problem(

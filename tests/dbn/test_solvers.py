@@ -94,7 +94,7 @@ def test_both_solvers_give_the_same_fit():
 
 def test_a_solver_that_stops_short_warns_and_sets_the_flag(monkeypatch):
     short = lagrangian.Effort(0.0, 3)
-    monkeypatch.setattr(lagrangian, "THOROUGH", lagrangian.Schedule(short, 10.0, short))
+    monkeypatch.setattr(lagrangian, "EXACTING", lagrangian.Schedule(short, 10.0, short))
     with pytest.warns(bg.ConvergenceWarning, match="stopped before"):
         fit = bg.fit_dbn(catchment(), max_lag=2, **PUBLISHED)
     assert not fit.converged

@@ -45,7 +45,8 @@ class Schedule(NamedTuple):
     last: Effort
 
 
-THOROUGH = Schedule(Effort(2e-5, 400), 10.0, Effort(1.5e-6, 5000))
+EXACTING = Schedule(Effort(2e-5, 400), 10.0, Effort(1.5e-6, 5000))
+THOROUGH = Schedule(Effort(6e-5, 200), 10.0, Effort(4e-6, 5000))
 QUICK = Schedule(Effort(2e-4, 40), 30.0, Effort(1e-4, 1000))
 
 

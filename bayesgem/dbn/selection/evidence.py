@@ -69,9 +69,8 @@ def weigh_inputs(windows: np.ndarray, fitted: Fitted, inputs: np.ndarray, traits
     covariance = np.linalg.inv(fitted.precision)
     is_parent = np.isin(inputs, fitted.shape.parents)
     unit = fitted.variance / (np.square(fitted.slopes).sum() / n_rows + 1e-12)
-    tests = Tests(
-        np.zeros((len(inputs), len(_PRIOR_SCALES))), *np.zeros((2, len(inputs))), np.zeros((len(inputs), n_units))
-    )
+    shapes = (len(inputs), len(_PRIOR_SCALES)), (len(inputs),), (len(inputs),), (len(inputs), n_units)
+    tests = Tests._make(map(np.zeros, shapes))
     chunk = max(1, _VALUES_AT_ONCE // (n_units * n_rows))
     for parents, quadratic in ((True, _removal), (False, _addition)):
         places = np.flatnonzero(is_parent == parents)

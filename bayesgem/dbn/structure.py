@@ -150,9 +150,9 @@ def _fit_penalised(task: Task, constraints: Constraints, schedule: lagrangian.Sc
     if not is_small or units_in_use(fit.network) < _FEW_UNITS - 1:
         return fit
     # Networks with several units in use have local minima that differ by a few per cent.
-    allowed = (limits.most > 0) & permitted_by(fit.order, limits.most.shape[1])
-    second = task.start(allowed, start.kernel.shape[1], attempt=1)
-    return lagrangian.restarted(problem, fit, second, limits, task.solver, schedule.last)
+    ordered = limits.within(permitted_by(fit.order, limits.most.shape[1]))
+    second = task.start(ordered.most > 0, start.kernel.shape[1], attempt=1)
+    return lagrangian.restarted(problem, fit, second, ordered, task.solver, schedule.last)
 
 
 def _by_evidence(task: Task, statements: Sequence[EdgeStatement], constraints: Constraints) -> tuple[Outcome, float]:

@@ -106,11 +106,9 @@ def fit_penalised(
 def restarted(
     problem: Problem, fit: PenalisedFit, start: Network, limits: Limits, solver: str, effort: Effort
 ) -> PenalisedFit:
-    """Solve again from another start under the same order, and keep the better network for each variable."""
+    """Solve again from another start, with ``limits`` in the fit's order; keep each variable's better network."""
     layout = layout_of(start)
-    (other,), converged = refit(
-        problem, start, [limits.within(permitted_by(fit.order, layout.n_inputs))], solver, effort
-    )
+    (other,), converged = refit(problem, start, [limits], solver, effort)
     single = jax.device_put(_member(problem, 0))
     # Under a fixed order the variables' terms are separate, so each can be exchanged by itself.
     for variable in range(layout.n_variables if converged[0] else 0):

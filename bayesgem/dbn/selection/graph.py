@@ -114,8 +114,9 @@ def _update_parents(sample: Sample, families: list[Family], costs: np.ndarray) -
         graph = graph_of(families)
         own = without_descendants(costs, graph[:, : len(families)], effect)
         # A U-shaped effect at lag 0 had no say in the order, which may then have kept it from being seen.
-        unseen = not family.searched[own < np.inf].all() and len(unexplained_pair(sample, effect, family, own))
-        if unseen or not np.array_equal(family.tests.evidence > own, graph[effect]):
+        has_unseen = not family.searched[own < np.inf].all()
+        is_outdated = not np.array_equal(family.tests.evidence > own, graph[effect])
+        if is_outdated or (has_unseen and len(unexplained_pair(sample, effect, family, own))):
             families[effect] = choose_parents(sample, effect, own, family)
 
 

@@ -21,10 +21,10 @@ import pandas as pd
 
 from bayesgem.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The file ends with this mark and a checksum of the netCDF content before it. netCDF readers ignore both.
 _SEAL = b"bayesgem-sha256:"
-_LOADERS = {"gem": ".gem.saving", "dbn": ".dbn.saving", "dbn_ensemble": ".dbn.saving"}
+_CODECS = {"gem": ".gem.saving", "dbn": ".dbn.saving", "dbn_ensemble": ".dbn.saving"}
 _LIBRARIES = ("bayesgem", "jax", "numba", "numpy", "numpyro", "pandas", "scipy", "xarray")
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset}
 
@@ -42,12 +42,15 @@ class Record:
     settings : dict
         Anything that `json` can write; `to_json` prepares tuples, durations and the like.
     children : dict of str to Record
+    version : int
+        The format of the file that it was read from.
     """
 
     kind: str
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     children: dict[str, "Record"] = field(default_factory=dict)
+    version: int = FORMAT_VERSION
 
 
 def write(path: str | os.PathLike[str], record: Record) -> None:
@@ -84,7 +87,7 @@ def read(path: str | os.PathLike[str]) -> Record:
         if not seal:
             raise ValueError("its checksum is missing")
         with xr.open_datatree(path, engine="h5netcdf", decode_cf=False) as tree:
-            return _from_group(tree)
+            return _from_group(tree, int(tree.attrs["format_version"]))
     except (InputError, MemoryError, PermissionError):
         raise
     except Exception as error:  # HDF5 and the layers above it raise nearly every type on damaged bytes.
@@ -113,9 +116,14 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
         If the file is missing, damaged, or from a newer format.
     """
     record = read(path)
-    if record.kind not in _LOADERS:
+    if record.kind not in _CODECS:
         raise InputError(f"{path} holds a {record.kind!r}, which this bayesgem cannot load. Upgrade bayesgem.")
-    return importlib.import_module(_LOADERS[record.kind], __package__).from_record(record, **options)
+    return codec(record.kind).from_record(record, **options)
+
+
+def codec(kind: str) -> Any:
+    """Return the module whose `to_record` and `from_record` describe a kind of result."""
+    return importlib.import_module(_CODECS[kind], __package__)
 
 
 @contextmanager
@@ -220,7 +228,7 @@ def _to_groups(record: Record, path: str) -> Iterator[tuple[str, Any]]:
         yield from _to_groups(child, f"{path}{children[name]}/")
 
 
-def _from_group(group: Any) -> Record:
+def _from_group(group: Any, version: int) -> Record:
     variables = group.to_dataset(inherit=False).variables
     description = json.loads(group.attrs["record"])
     arrays = {}
@@ -230,8 +238,8 @@ def _from_group(group: Any) -> Record:
         else:
             array = np.array(description["text"].get(name, []), dtype=layout["dtype"])
         arrays[name] = array.reshape(layout["shape"])
-    children = {name: _from_group(group.children[key]) for name, key in description["children"].items()}
-    return Record(description["kind"], arrays, description["settings"], children)
+    children = {name: _from_group(group.children[key], version) for name, key in description["children"].items()}
+    return Record(description["kind"], arrays, description["settings"], children, version)
 
 
 def _netcdf_name(name: str, number: int) -> str:

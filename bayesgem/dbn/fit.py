@@ -1,7 +1,6 @@
 """The result of `fit_dbn`."""
 
 import functools
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from bayesgem.dbn.settings import PerLag, Settings
 from bayesgem.dbn.verdicts import judge
 from bayesgem.display import Summary
 from bayesgem.parallel import single_threaded
+from bayesgem.results import Result
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,51 +28,8 @@ if TYPE_CHECKING:
 _N_REJECTED = 20
 
 
-class Presentable:
-    """What a fit and an ensemble do alike with their ``variables``, ``edges`` and ``summary()``."""
-
-    if TYPE_CHECKING:
-
-        @property
-        def variables(self) -> tuple[str, ...]: ...
-        @property
-        def edges(self) -> pd.DataFrame: ...
-        def summary(self) -> Summary: ...
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the summary graph, one node per variable, and return the axes. See `bayesgem.plots` for others."""
-        from bayesgem import plots
-
-        return plots.summary_graph(self, ax=ax, **options)
-
-    def to_networkx(self) -> Any:
-        """The graph for networkx, with one edge per row of ``edges``."""
-        from bayesgem import graphs
-
-        return graphs.to_networkx(self.variables, self.edges)
-
-    def to_dot(self) -> str:
-        """The graph in Graphviz's DOT language."""
-        from bayesgem import graphs
-
-        return graphs.to_dot(self.variables, self.edges)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file for `bayesgem.load`. It includes the series."""
-        from bayesgem import storage
-        from bayesgem.dbn import saving
-
-        storage.write(path, saving.to_record(self))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class DBNFit(Presentable):
+class DBNFit(Result):
     """A dynamic Bayesian network learned by `fit_dbn`.
 
     Attributes
@@ -101,6 +58,13 @@ class DBNFit(Presentable):
     _scaling: Scaling
     _outcome: Outcome
     _surroundings: Surroundings
+
+    _kind = "dbn"
+    _picture = "summary_graph"
+
+    @property
+    def _nodes(self) -> tuple[str, ...]:
+        return self.variables
 
     @property
     def variables(self) -> tuple[str, ...]:

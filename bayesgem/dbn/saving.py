@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgem.dbn.bootstrap.ensemble import DBNEnsemble
 from bayesgem.dbn.constraints import EdgeStatement
-from bayesgem.dbn.fit import DBNFit, Presentable
+from bayesgem.dbn.fit import DBNFit
 from bayesgem.dbn.network import Network
 from bayesgem.dbn.outcome import Outcome
 from bayesgem.dbn.prediction import Surroundings
@@ -23,13 +23,13 @@ _ENSEMBLE_VALUES = ("seed", "block_length", "converged")
 _ENSEMBLE_ARRAYS = ("_orders", "_graphs", "_undecided")
 
 
-def to_record(result: Presentable) -> Record:
+def to_record(result: DBNFit | DBNEnsemble) -> Record:
     if isinstance(result, DBNEnsemble):
         fields = {name: getattr(result, name) for name in (*_ENSEMBLE_VALUES, *_ENSEMBLE_ARRAYS, "_networks")}
         record = _record("dbn_ensemble", fields)
         record.children["fit"] = to_record(result.fit)
         return record
-    fit = cast(DBNFit, result)
+    fit = result
     record = _record("dbn", {name: getattr(fit, name) for name in _FIT_VALUES})
     record.settings["knowledge"] = statements_to_json(fit.knowledge)
     record.children.update(

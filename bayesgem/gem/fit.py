@@ -1,7 +1,6 @@
 """A fitted graphical event model."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgem import display, graphs, storage
+from bayesgem import display
 from bayesgem.arguments import known_name
 from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.notes import notes_on_times
@@ -21,10 +20,11 @@ from bayesgem.gem.search.posterior import MAX_SPREAD
 from bayesgem.gem.search.separation import is_separated
 from bayesgem.gem.states.summaries import Parents
 from bayesgem.messages import counted
+from bayesgem.results import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GEMFit:
+class GEMFit(Result):
     """What `fit_gem` learned.
 
     `edges`, `forecast` and `simulate` average over the posterior of graphs and windows. `rates`, `model`, `sample`,
@@ -58,6 +58,13 @@ class GEMFit:
     graph: Mapping[str, Parents]
     graph_draws: Sequence[Mapping[str, Parents]]
     builder: ModelBuilder
+
+    _kind = "gem"
+    _picture = "event_graph"
+
+    @property
+    def _nodes(self) -> tuple[str, ...]:
+        return self.labels
 
     @property
     def log(self) -> EventLog:
@@ -165,30 +172,6 @@ class GEMFit:
         }
         tables = {"Edges": self.edges} | ({"Statements": self._verdicts()} if len(self.statements) else {})
         return display.Summary("Graphical event model", facts, self._notes(), tables)
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw the selected graph and return the axes; see `bayesgem.plots.event_graph`."""
-        from bayesgem.plots import event_graph
-
-        return event_graph(self, ax=ax, **options)
-
-    def to_networkx(self) -> Any:
-        return graphs.to_networkx(self.labels, self.edges)
-
-    def to_dot(self) -> str:
-        return graphs.to_dot(self.labels, self.edges)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, with the log that it was fitted on, to a netCDF file that `bayesgem.load` reads."""
-        from bayesgem.gem.saving import to_record
-
-        storage.write(path, to_record(self))
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @property
     def _models(self) -> tuple[LabelModel, ...]:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from bayesgem.arguments import check_jobs, one_of, whole_number
 from bayesgem.dbn import outlook
-from bayesgem.dbn.fit import DBNFit, Presentable
+from bayesgem.dbn.fit import DBNFit
 from bayesgem.dbn.network import Network, stack
 from bayesgem.display import Summary
 from bayesgem.errors import ConvergenceWarning, InputError
 from bayesgem.parallel import run_tasks, single_threaded
 from bayesgem.progress import progress_bar
+from bayesgem.results import Result
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,7 +27,7 @@ _FEW_FAILURES = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DBNEnsemble(Presentable):
+class DBNEnsemble(Result):
     """The graphs and networks that `DBNFit.bootstrap` learned on resamples.
 
     An edge's *stability* is the share of resamples that kept it. It is not the probability that the edge is real: a
@@ -53,6 +54,13 @@ class DBNEnsemble(Presentable):
 
     def __len__(self) -> int:
         return len(self._graphs)
+
+    _kind = "dbn_ensemble"
+    _picture = "summary_graph"
+
+    @property
+    def _nodes(self) -> tuple[str, ...]:
+        return self.variables
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ Options = dict[str, Any]
 
 _READING = ("time", "unit", "dayfirst", "time_format", "timezone", "drop_invalid")
 _FILE = ("sheet", "header", "delimiter", "decimal", "encoding")
-_EVENTS = ("stream", "label", "start", "end", "spans", "time_unit", "merge_repeats")
+_EVENTS = ("stream", "label", "start", "end", "spans", "covariates", "closing", "time_unit", "merge_repeats")
 
 
 def gem(options: Options) -> None:
@@ -110,7 +110,7 @@ def _check_out(run: Options, inputs: list[str | None]) -> None:
 def _warn_of_assumptions(data: Any) -> None:
     """Pass on the notes that change the result; nobody sees the summary here unless they ask for it."""
     for note in data.notes:
-        if note.startswith(("Dropped", "All rows are one stream", "Labels are kept")):
+        if note.startswith(("Dropped", "Left out", "All rows are one stream", "Labels are kept")):
             warnings.warn(note, DataWarning, stacklevel=1)
 
 

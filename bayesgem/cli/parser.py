@@ -104,6 +104,8 @@ def _add_gem_options(parser: argparse.ArgumentParser) -> None:
     add("--start", metavar="TIME", help="when the observation of every stream began (default: at its first event)")
     add("--end", metavar="TIME", help="when it ended (default: at its last event)")
     add("--spans", metavar="FILE", help="a table of stream, start, end: declares outages and streams without events")
+    add("--covariates", metavar="COLUMN", nargs="+", action="extend", help="columns that describe a stream")
+    add("--closing", metavar="LABEL", nargs="*", action="extend", help="labels that end a stream (default: found)")
     add("--time-unit", metavar="DURATION", help="the unit of rates for date-times, such as 1h (default: 1D)")
     add("--merge-repeats", action="store_true", help="keep one of the rows with the same stream, time and label")
     _add_file_options(parser)

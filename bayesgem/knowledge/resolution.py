@@ -43,7 +43,7 @@ def resolve(knowledge: Knowledge, names: Sequence[str], *, max_lag: int | None =
     InputError
         For an unknown name, a statement that this kind of model cannot use, or hard statements that cannot all hold.
     """
-    spellings = {unicodedata.normalize("NFC", name): name for name in names}
+    spellings = {unicodedata.normalize("NFC", name.strip()): name for name in names}
     given = [_respelled(statement, spellings) for statement in _collect(knowledge)]
     _check_names(given, names)
     origins: dict[Statement, Statement] = {}
@@ -77,7 +77,7 @@ def _respelled(statement: Statement, spellings: Mapping[str, str]) -> Statement:
     """Store accents as the data do: macOS and Windows have different ways that look alike."""
 
     def spelled(name: str) -> str:
-        return spellings.get(unicodedata.normalize("NFC", name), name)
+        return spellings.get(unicodedata.normalize("NFC", name.strip()), name)
 
     changes: dict[str, Any] = {
         end: spelled(getattr(statement, end)) for end in ("cause", "effect") if hasattr(statement, end)

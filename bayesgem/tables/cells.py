@@ -27,11 +27,11 @@ def read_names(column: Column) -> tuple[np.ndarray, list[str]]:
     """Return each row's index into the sorted distinct names, -1 for an empty cell, and those names."""
     # Objects go by their text, because 1, 1.0 and True are one key to a hash table but three names.
     codes, distinct = pd.factorize(column.text if column.values.dtype == object else column.values)
-    texts = [str(value) for value in distinct.to_numpy(object)]
+    texts = [str(value).strip() for value in distinct.to_numpy(object)]
     # An accent can be stored in two ways that look alike. One spelling stands for both.
     spellings = {unicodedata.normalize("NFC", text): text for text in sorted(t for t in texts if not t.isascii())}
     texts = [text if text.isascii() else spellings[unicodedata.normalize("NFC", text)] for text in texts]
-    names = sorted({text for text in texts if text.strip()})
+    names = sorted({text for text in texts if text})
     numbers = {name: number for number, name in enumerate(names)}
     return np.array([numbers.get(text, -1) for text in texts] + [-1], dtype=np.int32)[codes], names
 

@@ -1,6 +1,6 @@
 """Steps that event logs and series share: choosing the time columns, and dealing with invalid rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,6 +18,12 @@ def given_names(*given: object) -> list[str]:
     """Return the column names among a reader's keywords, each of which is a name, a list of names, None or False."""
     nested = (value if isinstance(value, list | tuple) else [value] for value in given)
     return [str(name) for names in nested for name in names if name is not None and name is not False]
+
+
+def as_names(given: object) -> list[str]:
+    """Return a keyword that takes one name or several as a list without repeats."""
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [] if given is None else [given]
+    return list(dict.fromkeys(str(name).strip() for name in names))
 
 
 def time_columns(table: Table, time: TimeColumns, defaults: Sequence[str]) -> list[int]:

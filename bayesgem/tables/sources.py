@@ -80,7 +80,9 @@ def _is_polars(value: object) -> bool:
 
 
 def _from_polars(frame: Any) -> pd.DataFrame:
-    return _from_arrow(frame.lazy().collect().to_arrow())
+    polars = sys.modules["polars"]
+    # The levels of a Categorical are in no order that anybody chose, unlike those of an Enum.
+    return _from_arrow(frame.lazy().cast({polars.Categorical: polars.String}).collect().to_arrow())
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from bayesgem.messages import counted, listed, quoted
 from bayesgem.tables import Column, Table, TimeOptions, Times, name_key, read_names, read_numbers, read_times
 from bayesgem.tables.roles import BAD_TIME, TimeColumns, refuse_no_rows, time_columns, valid_rows
 from bayesgem.tables.times import holds_clock_times, holds_dates
+from bayesgem.tables.values import Values, read_values
 
 MAX_VARIABLES = 500
 TIME_NAMES = ("time", "time:timestamp", "timestamp", "datetime", "date")
@@ -29,8 +30,7 @@ class Rows:
     """The valid rows of one table, in its order."""
 
     table: Table
-    variables: list[str]
-    values: np.ndarray
+    values: dict[str, Values]
     recordings: list[str] | None
     recording_index: np.ndarray
     times: Times | None
@@ -69,7 +69,8 @@ def read_rows(
     cells, columns = columns[: len(chosen)], columns[len(chosen) :]
     if recording is None and not owners:
         _refuse_missed_recording(table, free)
-    values = _read_values(cells)
+    read = _read_values(cells)
+    values = np.column_stack([column.numbers for column in read])
     index, recordings = read_names(columns[0]) if owners else (np.zeros(len(values), dtype=np.int32), None)
     faults = [(columns[0], index < 0, "no recording")] if owners else []
     times = None
@@ -83,7 +84,8 @@ def read_rows(
     if times is not None:
         times = Times(times.values[keep], times.is_invalid[keep], times.timezone, times.clock[keep])
     advances = _index_steps(cells[0]) if table.is_typed and not faults else np.ones(len(values), dtype=np.int64)
-    return Rows(table, names, values[keep], recordings, index[keep], times, advances[keep])
+    kept = {name: Values(column.numbers[keep], column.levels) for name, column in zip(names, read, strict=True)}
+    return Rows(table, kept, recordings, index[keep], times, advances[keep])
 
 
 def _find_time(table: Table, free: Sequence[int], time: TimeColumns, owners: Sequence[int]) -> list[int]:
@@ -168,20 +170,10 @@ def _refuse_missed_recording(table: Table, numbers: Sequence[int]) -> None:
             )
 
 
-def _read_values(columns: Sequence[Column]) -> np.ndarray:
+def _read_values(columns: Sequence[Column]) -> list[Values]:
     if len((first := columns[0]).table.columns) == 1 and not first.table.is_typed:
         first.refuse(first.text.str.contains(" "), "spaces inside", "If they separate the columns, give delimiter=' '.")
-    numbers = read_numbers(columns)
-    for column, (values, is_text) in zip(columns, numbers, strict=True):
-        if is_text.any() and np.isnan(values).all():
-            advice = "Choose the numeric columns with variables=, or name this one as time= or recording=."
-        elif is_text[0] and not column.table.is_typed:
-            advice = "If this is the header, give its row with header=. Remove a row of units."
-        else:
-            advice = "Correct them, or empty the cells to mark them as missing."
-        column.refuse(is_text, "text in place of a number", advice)
-        column.refuse(np.isinf(values), "an infinite value", "Correct them, or mark them as missing (NaN or empty).")
-    return np.column_stack([values for values, _ in numbers]).astype(float, copy=False)
+    return read_values(columns)
 
 
 def _index_steps(column: Column) -> np.ndarray:

@@ -13,14 +13,16 @@ from bayesgem.dbn.series.columns import RECORDING_NAMES, TIME_NAMES, Rows, read_
 from bayesgem.dbn.series.grid import place_on_grid, positions
 from bayesgem.dbn.series.series import Series
 from bayesgem.errors import InputError
-from bayesgem.messages import counted, listed
+from bayesgem.messages import counted, listed, quoted
 from bayesgem.tables import FileOptions, Source, Table, TimeOptions, is_source, open_table
 from bayesgem.tables.instants import check_same_kind
 from bayesgem.tables.roles import TimeColumns, given_names
 from bayesgem.tables.table import check_size
+from bayesgem.tables.values import Values
 
 # Wider than this, and with far fewer rows than columns, a table is almost surely the wrong way round.
 _MAX_WIDTH_OF_SHORT_TABLE = 30
+MAX_LEVELS = 30
 
 
 def read_series(
@@ -52,6 +54,7 @@ def read_series(
         there is none.
     variables
         The columns to use; by default all others. For an array, it can also give the columns their names.
+        Text with up to 30 values is a category, yes/no and true/false are 1 and 0, and free text is left out.
     unit, dayfirst, time_format, timezone, drop_invalid, **file_options
         As for `read_events`.
 
@@ -63,7 +66,15 @@ def read_series(
     Raises
     ------
     InputError
-        For text or infinity among the values, repeated times, no regular step, or more than 500 variables.
+        For text or infinity among numbers, repeated times, no regular step, or more than 500 variables.
+
+    Examples
+    --------
+    >>> series = read_series(pd.DataFrame({"flow": [1.5, 0, 0, 2], "valve": ["open", "shut", "shut", "open"]}))
+    >>> series
+    <Series: 4 rows, 2 variables, 1 recording>
+    >>> series.categories
+    {'valve': ('open', 'shut')}
     """
     names = None if variables is None else [str(v) for v in ([variables] if isinstance(variables, str) else variables)]
     layout = FileOptions.from_keywords(file_options, read_series)
@@ -78,7 +89,7 @@ def read_series(
         if len(sources) > 1 and not isinstance(item, str | os.PathLike):
             table = replace(table, name=f"Recording {name}")
         parts[name] = read_rows(table, time, recording, names, options, drop_invalid)
-    series = _joined(parts)
+    series = _without_free_text(_joined(parts), is_chosen=names is not None)
     n_rows, width = series.values.shape
     if names is None and width > max(_MAX_WIDTH_OF_SHORT_TABLE, 2 * n_rows):
         raise InputError(
@@ -91,7 +102,53 @@ def read_series(
 def _with_variables(series: Series, names: list[str]) -> Series:
     if unknown := [name for name in names if name not in series.variables]:
         raise InputError(f"The series has no variable {listed(unknown)}. Its variables are {listed(series.variables)}.")
-    return replace(series, variables=tuple(names), values=series.values[:, [series.variables.index(n) for n in names]])
+    values = series.values[:, [series.variables.index(name) for name in names]]
+    categories = {name: series.categories[name] for name in names if name in series.categories}
+    return replace(series, variables=tuple(names), values=values, categories=categories)
+
+
+def _without_free_text(series: Series, *, is_chosen: bool) -> Series:
+    """Leave out remarks: text that has many values, seldom repeats, never changes, or is mostly empty."""
+    free = []
+    for name, levels in series.categories.items():
+        n_filled = np.count_nonzero(~np.isnan(series.values[:, series.variables.index(name)]))
+        if is_chosen and len(levels) > MAX_LEVELS:
+            raise InputError(
+                f"The variable {quoted(name)} has {len(levels):,} different texts, such as {listed(levels[:3])}. "
+                f"The limit for a category is {MAX_LEVELS}. Group them, or leave it out of variables=."
+            )
+        if not is_chosen and not (
+            1 < len(levels) <= min(MAX_LEVELS, n_filled / 2) and 2 * n_filled > len(series.values)
+        ):
+            free.append(name)
+    if not free:
+        return series
+    if len(free) == len(series.variables):
+        raise InputError(
+            f"The series has only text that is no category ({listed(free)}). Check the header and the delimiter."
+        )
+    note = f"Left out {listed(free)}, as free or constant text. A column named in variables= is read as a category."
+    return replace(_with_variables(series, [v for v in series.variables if v not in free]), notes=(*series.notes, note))
+
+
+def _stacked(name: str, parts: Sequence[Values]) -> Values:
+    """Join the recordings of a variable, matching its levels by name."""
+    orders = [part.levels for part in parts if part.levels]
+    if not orders:
+        return Values(np.concatenate([part.numbers for part in parts]))
+    named = [part if part.levels else part.as_levels(orders[0]) for part in parts]
+    levels = list(dict.fromkeys(level for order in sorted(orders, key=len, reverse=True) for level in order))
+    levels = sorted(levels) if all(list(order) == sorted(order) for order in orders) else levels
+    stray = sorted({level for part in named for level in part.levels}.difference(levels))
+    joined = Values(np.concatenate([part.recoded(levels + stray) for part in named]), (*levels, *stray))
+    if truth := joined.as_truth():
+        return Values(truth.numbers)
+    if stray:
+        raise InputError(
+            f"The variable {quoted(name)} has numbers in one recording, and text such as {quoted(levels[0])} in "
+            "another. Correct it, or choose the others with variables=."
+        )
+    return joined
 
 
 def _by_recording(source: Any) -> dict[str, Any]:
@@ -135,7 +192,8 @@ def _joined(parts: dict[str, Rows]) -> Series:
     first, *others = parts.values()
     for part in others:
         _check_alike(part, first)
-    values = np.vstack([part.values[:, [part.variables.index(v) for v in first.variables]] for part in parts.values()])
+    columns = {name: _stacked(name, [part.values[name] for part in parts.values()]) for name in first.values}
+    values = np.column_stack([column.numbers for column in columns.values()])
     recordings: list[str] = []
     indices = []
     for name, part in parts.items():
@@ -145,32 +203,25 @@ def _joined(parts: dict[str, Rows]) -> Series:
         recordings += [name] if part.recordings is None else [prefix + part.recordings[i] for i in used]
     index = np.concatenate(indices)
     notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.table.notes))
+    about: dict[str, Any] = {"notes": notes, "categories": {n: c.levels for n, c in columns.items() if c.levels}}
 
     stamped = [part.times for part in parts.values() if part.times is not None]
     if not stamped:
         order = np.argsort(index, kind="stable")
         advances = np.concatenate([part.advances for part in parts.values()])[order]
         position = positions(advances, index[order])
-        return Series(tuple(first.variables), values[order], tuple(recordings), index[order], position, notes=notes)
+        return Series(tuple(columns), values[order], tuple(recordings), index[order], position, **about)
     times, clock = np.concatenate([t.values for t in stamped]), np.concatenate([t.clock for t in stamped])
     order = np.lexsort((times, index))
     timezone = stamped[0].timezone
     position, step = place_on_grid(times[order], clock[order], index[order], recordings, timezone)
     return Series(
-        tuple(first.variables),
-        values[order],
-        tuple(recordings),
-        index[order],
-        position,
-        times[order],
-        step,
-        timezone,
-        notes,
+        tuple(columns), values[order], tuple(recordings), index[order], position, times[order], step, timezone, **about
     )
 
 
 def _check_alike(part: Rows, first: Rows) -> None:
-    if different := sorted(set(part.variables) ^ set(first.variables)):
+    if different := sorted(part.values.keys() ^ first.values.keys()):
         raise InputError(
             f"{part.table.name} and {first.table.name} have different variables: only one has {listed(different)}. "
             "Choose those that all recordings have with variables=."

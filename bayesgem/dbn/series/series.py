@@ -1,15 +1,18 @@
 """Regularly sampled series: one or more recordings of the same variables."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from bayesgem.display import Summary, short
-from bayesgem.messages import counted
+from bayesgem.errors import InputError
+from bayesgem.messages import counted, listed, quoted
 from bayesgem.storage import Record, from_json, to_json
 from bayesgem.tables.instants import shown
+from bayesgem.tables.values import Values
 
 Step: TypeAlias = float | pd.Timedelta | pd.offsets.BaseOffset | None
 
@@ -36,6 +39,8 @@ class Series:
         The zone in which times are shown.
     notes : tuple of str
         What the reader assumed.
+    categories : mapping of str to tuple of str
+        The levels of each categorical variable, whose `values` are indices into them.
     """
 
     variables: tuple[str, ...]
@@ -47,6 +52,7 @@ class Series:
     step: Step = None
     timezone: str | None = None
     notes: tuple[str, ...] = ()
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, array in self._arrays().items():
@@ -66,8 +72,50 @@ class Series:
         return pd.MultiIndex.from_arrays([pd.Index(self.recordings, name="recording").take(self.recording_index), when])
 
     def to_frame(self) -> pd.DataFrame:
-        """Return one column per variable, with `index` as the index. `read_series` reads it back."""
-        return pd.DataFrame(self.values, index=self.index, columns=list(self.variables), copy=True)
+        """Return the series as a table, which `read_series` reads back.
+
+        Returns
+        -------
+        DataFrame
+            One column per variable, with `index` as the index. A categorical variable has its levels' names.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> bg.read_series({"valve": ["shut", "open", "open", "shut"]}).to_frame()["valve"].tolist()
+        ['shut', 'open', 'open', 'shut']
+        """
+        return pd.DataFrame({name: self._column(name).to_column() for name in self.variables}, self.index, copy=True)
+
+    def with_categories(self, categories: Mapping[str, tuple[str, ...]]) -> "Series":
+        """Code the categorical variables as another series does, such as the one that a model was fitted on.
+
+        Parameters
+        ----------
+        categories
+            The other series' `categories`.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> recent = bg.read_series({"valve": ["shut"]}, variables=["valve"])
+        >>> recent.with_categories({"valve": ("open", "shut")}).values
+        array([[1.]])
+        """
+        values = self.values.copy()
+        for i, name in enumerate(self.variables):
+            column, levels = self._column(name), categories.get(name, ())
+            if levels and not column.levels:
+                column = column.as_levels(levels)
+            if unknown := [level for level in column.levels if level not in levels]:
+                expected = f"the levels {listed(levels)}" if levels else "numbers"
+                raise InputError(f"The variable {quoted(name)} has {listed(unknown)} here, but elsewhere {expected}.")
+            values[:, i] = column.recoded(levels) if levels else column.numbers
+        return replace(self, values=values, categories={n: categories[n] for n in self.variables if n in categories})
 
     def future_times(self, steps: int) -> pd.Index:
         """Return the `steps` times after the last row, or the positions if the series has no times."""
@@ -98,11 +146,15 @@ class Series:
             facts["period"] = f"{first} to {last}"
         statistics = pd.DataFrame(self.values).agg(["mean", "std", "min", "max"]).T
         table = pd.concat([pd.DataFrame({"variable": self.variables, "missing": n_missing}), statistics], axis=1)
+        if self.categories:
+            table.loc[table["variable"].isin(self.categories), statistics.columns] = np.nan
+            table["levels"] = [listed(self.categories.get(name, ()), 5) for name in self.variables]
         return Summary("Series", facts, self.notes, {"Variables": table})
 
     def to_record(self) -> Record:
         """Describe the series for `storage`."""
-        settings = {name: to_json(getattr(self, name)) for name in ("variables", "recordings", "timezone", "notes")}
+        names = ("variables", "recordings", "timezone", "notes", "categories")
+        settings = {name: to_json(getattr(self, name)) for name in names}
         if isinstance(self.step, pd.offsets.BaseOffset):
             months = self.step.kwds.get("months")
             settings["offset"] = months or self.step.freqstr
@@ -125,6 +177,9 @@ class Series:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def _column(self, name: str) -> Values:
+        return Values(self.values[:, self.variables.index(name)], self.categories.get(name, ()))
 
     def _arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,6 +15,7 @@ from bayesgem.messages import counted, listed, suggestion
 from bayesgem.storage import Record, from_json, to_json
 from bayesgem.tables import TimeOptions
 from bayesgem.tables.instants import read_duration, read_instant, shown
+from bayesgem.tables.values import Values
 
 _TIME_FIELDS = ("times", "span_start", "span_end")
 
@@ -43,6 +44,10 @@ class EventLog:
         The unit in which the source's numbers counted from 1970; instants may be given in it too.
     notes : tuple of str
         What the reader assumed.
+    covariates : DataFrame
+        One row per stream, indexed by `streams`. Numbers are float64 and text is categorical; NaN is missing.
+    closing : tuple of str or None
+        The labels that end a stream; None if that is left to the data.
     """
 
     labels: tuple[str, ...]
@@ -59,6 +64,8 @@ class EventLog:
     timezone: str | None = None
     epoch_unit: str | None = None
     notes: tuple[str, ...] = ()
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    closing: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         dtype = np.result_type(*(getattr(self, name) for name in _TIME_FIELDS))
@@ -66,6 +73,8 @@ class EventLog:
             view = array.astype(dtype if name in _TIME_FIELDS else array.dtype, copy=False).view()
             view.flags.writeable = False
             object.__setattr__(self, name, view)
+        # Rows follow their streams by name, so that no change to the streams can leave them behind.
+        object.__setattr__(self, "covariates", self.covariates.reindex(pd.Index(self.streams, str, name="stream")))
 
     @property
     def n_events(self) -> int:
@@ -84,12 +93,25 @@ class EventLog:
         return pd.DataFrame({"stream": _names(self.streams, self.span_stream), **bounds})
 
     def to_frame(self) -> pd.DataFrame:
-        """Return the events as the columns stream, time and label, sorted in that order."""
+        """Return the events as a table.
+
+        Returns
+        -------
+        DataFrame
+            The columns stream, time and label, sorted in that order, and then the covariates.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> bg.read_events(pd.DataFrame({"time": [2, 1], "label": ["b", "a"]})).to_frame()["label"].tolist()
+        ['a', 'b']
+        """
         return pd.DataFrame(
             {
                 "stream": _names(self.streams, self.stream_index),
                 "time": shown(self.times, self.timezone),
                 "label": _names(self.labels, self.label_index),
+                **{name: column.array.take(self.stream_index) for name, column in self.covariates.items()},
             }
         )
 
@@ -179,6 +201,8 @@ class EventLog:
             "tied events": f"{n_tied:,} ({n_tied / max(self.n_events, 1):.0%})",
             "repeated rows": f"{n_repeated:,}",
         }
+        if self.closing is not None:
+            facts["closing labels"] = listed(self.closing) or "none"
         notes = list(self.notes)
         if n_repeated:
             notes.append("Repeated rows count as separate events; merge_repeats=True keeps one of each.")
@@ -195,18 +219,27 @@ class EventLog:
         counts = pd.DataFrame(
             {"label": self.labels, "events": np.bincount(self.label_index, minlength=len(self.labels))}
         )
-        return Summary("Event log", facts, notes, {"Labels": counts})
+        tables = {"Labels": counts}
+        if rows := [(name, _extent(column), column.isna().sum()) for name, column in self.covariates.items()]:
+            tables["Covariates"] = pd.DataFrame(rows, columns=["covariate", "values", "missing"])
+        return Summary("Event log", facts, notes, tables)
 
     def to_record(self) -> Record:
         """Describe the log for `storage`."""
         settings = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in self._arrays()}
-        return Record("event_log", self._arrays(), {name: to_json(value) for name, value in settings.items()})
+        covariates = {name: Values.from_column(column) for name, column in settings["covariates"].items()}
+        settings["covariates"] = {name: values.levels for name, values in covariates.items()}
+        arrays = self._arrays() | {f"covariate_{i}": values.numbers for i, values in enumerate(covariates.values())}
+        return Record("event_log", arrays, {name: to_json(value) for name, value in settings.items()})
 
     @classmethod
     def from_record(cls, record: Record) -> "EventLog":
         """Invert `to_record`."""
         values: dict[str, Any] = record.arrays | {name: from_json(value) for name, value in record.settings.items()}
-        return cls(**values)
+        levels = values.pop("covariates", {})
+        columns = {name: Values(values.pop(f"covariate_{i}"), levels[name]) for i, name in enumerate(levels)}
+        covariates = pd.DataFrame({name: c.to_column() for name, c in columns.items()}, list(values["streams"]))
+        return cls(**values, covariates=covariates)
 
     def __repr__(self) -> str:
         sizes = counted(self.n_events, "event"), counted(self.n_streams, "stream"), counted(len(self.labels), "label")
@@ -236,6 +269,12 @@ class EventLog:
 def default_time_unit(times: np.ndarray) -> pd.Timedelta | None:
     """Return one day for date-times, and None for numbers."""
     return pd.Timedelta(days=1) if times.dtype.kind == "M" else None
+
+
+def _extent(covariate: pd.Series) -> str:
+    if isinstance(covariate.dtype, pd.CategoricalDtype):
+        return listed(covariate.cat.categories, 5)
+    return f"{short(covariate.min())} to {short(covariate.max())}"
 
 
 def _to_number(value: object) -> float | None:

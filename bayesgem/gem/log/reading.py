@@ -7,9 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bayesgem.arguments import known_name
 from bayesgem.errors import InputError
+from bayesgem.gem.log.covariates import covariate_columns, per_stream
 from bayesgem.gem.log.event_log import EventLog, default_time_unit
-from bayesgem.gem.log.spans import ONLY_STREAM, STREAM_NAMES, own_spans, with_bounds, with_spans
+from bayesgem.gem.log.spans import ONLY_STREAM, STREAM_NAMES, open_spans, own_spans, with_bounds, with_spans
 from bayesgem.messages import counted, listed, quoted
 from bayesgem.tables import (
     Column,
@@ -23,7 +25,7 @@ from bayesgem.tables import (
     read_times,
 )
 from bayesgem.tables.instants import read_duration
-from bayesgem.tables.roles import BAD_TIME, TimeColumns, given_names, refuse_no_rows, time_columns, valid_rows
+from bayesgem.tables.roles import BAD_TIME, TimeColumns, as_names, given_names, refuse_no_rows, time_columns, valid_rows
 
 MAX_LABELS = 1000
 # Past this many labels, a column in which most values occur once is taken for ids.
@@ -42,6 +44,8 @@ def read_events(
     end: object = None,
     spans: Source | None = None,
     labels: Iterable[object] = (),
+    covariates: Iterable[str] | None = None,
+    closing: Iterable[object] | None = None,
     unit: str | None = None,
     time_unit: str | pd.Timedelta | None = None,
     dayfirst: bool | None = None,
@@ -67,6 +71,10 @@ def read_events(
         A table (stream, start, end) with one or more rows per stream. It declares outages and streams without events.
     labels
         Labels to include even if they have no events.
+    covariates
+        Columns of `source` or `spans` that describe a stream, such as its ward. One filled row per stream is enough.
+    closing
+        Labels that end a stream. By default a fit finds them where the data are clear; ``[]`` says there are none.
     unit
         Says that numeric times count from 1970, in this unit: D, h, min, s, ms, us or ns.
     time_unit
@@ -95,27 +103,49 @@ def read_events(
     ------
     InputError
         If the source is invalid or ambiguous, or has more than 1000 labels.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"stream": list("aab"), "time": [1, 4, 2], "label": list("xyx"), "age": [61, None, 35]})
+    >>> log = read_events(rows, covariates=["age"], closing=["y"])
+    >>> log
+    <EventLog: 3 events, 2 streams, 2 labels>
+    >>> log.covariates["age"].tolist()
+    [61.0, 35.0]
     """
     options = TimeOptions(unit=unit, dayfirst=dayfirst, time_format=time_format, timezone=timezone)
     layout = FileOptions.from_keywords(file_options, read_events)
+    described, stream_names = as_names(covariates), [*given_names(stream), *STREAM_NAMES]
+    if taken := [name for name in described if name in ("stream", "time", "label")]:
+        raise InputError(f"A covariate cannot be named {listed(taken)}, like a column of every log. Rename it.")
     if isinstance(source, EventLog):
         if options != TimeOptions():
             raise InputError("This log is read already. Give unit, dayfirst, time_format or timezone with its source.")
-        log = source
+        log, offered = source, list(source.covariates)
     else:
         expected = [*given_names(stream, time, label), *STREAM_NAMES, *_TIME_NAMES, *_LABEL_NAMES]
         table = open_table(source, expected, layout)
         # A frame without events still means something if its spans are declared: a stream in which nothing happened.
         may_be_empty = table.is_typed and (spans is not None or (start is not None and end is not None))
-        log = _read_table(table, stream, time, label, options, drop_invalid=drop_invalid, may_be_empty=may_be_empty)
+        log = _read_table(table, stream, time, label, described, options, drop_invalid, may_be_empty)
+        offered = list(table.columns)
     if merge_repeats:
         log = _without_repeats(log)
-    if labels := [labels] if isinstance(labels, str) else list(labels):
+    if labels := as_names(labels):
         log = _with_labels(log, labels)
+    if closing is not None:
+        names = (known_name(name, log.labels, "label", "closing=") for name in as_names(closing))
+        log = replace(log, closing=tuple(sorted(names)))
     if spans is None and not log.streams:
         spans, start, end = pd.DataFrame({"start": [start], "end": [end]}), None, None
     if spans is not None:
-        log = with_spans(log, spans, stream or None, options, drop_outside=drop_invalid)
+        table = open_spans(spans, stream_names)
+        log = with_spans(log, table, stream_names, described, options, drop_outside=drop_invalid)
+        offered += table.columns
+    if covariates is not None:
+        for name in described:
+            known_name(name, [name] if name in log.covariates else offered, "column", "covariates=")
+        log = replace(log, covariates=log.covariates[described])
     if start is not None or end is not None:
         has_spans = spans is not None or len(log.span_stream) > log.n_streams
         log = with_bounds(log, start, end, options, cut_only=has_spans, drop_outside=drop_invalid)
@@ -131,8 +161,8 @@ def _read_table(
     stream: str | Literal[False] | None,
     time: TimeColumns,
     label: str | None,
+    covariates: Sequence[str],
     options: TimeOptions,
-    *,
     drop_invalid: bool,
     may_be_empty: bool,
 ) -> EventLog:
@@ -146,7 +176,9 @@ def _read_table(
         stream_number = None
     if len({stream_number, *used}) <= len(used):
         raise InputError(f"One column of {table.name} is named for two of stream, time and label. Name three.")
-    label_column, *columns = table.read(used if stream_number is None else [*used, stream_number])
+    described = covariate_columns(table, covariates)
+    loaded = table.read([*described.values(), *used, *([] if stream_number is None else [stream_number])])
+    label_column, *columns = loaded[len(described) :]
     if not may_be_empty:
         refuse_no_rows(label_column)
 
@@ -169,6 +201,9 @@ def _read_table(
     stream_index, streams = _used_names(stream_index[is_valid], streams)
     label_index, labels = _used_names(label_index[is_valid], labels)
     values = times.values[is_valid]
+    about_streams = per_stream(
+        {n: c.where(is_valid) for n, c in zip(described, loaded, strict=False)}, stream_index, streams
+    )
     order = _event_order(stream_index, values, label_index)
     stream_index, values = stream_index[order], values[order]
     roles = {"time": time_numbers, "label": [label_number], "stream": [] if stream_number is None else [stream_number]}
@@ -184,6 +219,7 @@ def _read_table(
         timezone=times.timezone,
         epoch_unit=options.unit,
         notes=(f"Read {', '.join(sources)}.", *dict.fromkeys(table.notes), *_notes_on_look_alikes(labels)),
+        covariates=about_streams,
     )
 
 

@@ -1,5 +1,6 @@
 """When each stream was observed: from a table of spans, from common bounds, or else from its own events."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from bayesgem.errors import InputError
+from bayesgem.gem.log.covariates import combined, covariate_columns, per_stream
 from bayesgem.gem.log.event_log import EventLog, default_time_unit
 from bayesgem.messages import counted, listed, quoted
-from bayesgem.tables import FileOptions, Source, TimeOptions, open_table, read_names, read_times
+from bayesgem.tables import FileOptions, Source, Table, TimeOptions, open_table, read_names, read_times
 from bayesgem.tables.instants import check_same_kind, read_instant, shown
 
 STREAM_NAMES = ("stream", "case:concept:name", "Case ID", "CaseID")
 ONLY_STREAM = "0"
 
 
-def own_spans(stream_index: np.ndarray, times: np.ndarray) -> dict[str, np.ndarray]:
+def own_spans(stream_index: np.ndarray, times: np.ndarray) -> dict[str, Any]:
     """Return the span fields of a log in which each stream runs from its first event to its last."""
     streams, first, count = np.unique(stream_index, return_index=True, return_counts=True)
     undeclared = np.zeros(len(streams), dtype=bool)
@@ -41,17 +43,27 @@ def with_bounds(
     return _inside(bounded, drop_outside)
 
 
+def open_spans(source: Source, stream_names: Sequence[str]) -> Table:
+    """Open a table of spans."""
+    table = open_table(source, [*stream_names, "start", "end"], FileOptions())
+    return replace(table, name="The table of spans") if isinstance(source, pd.DataFrame) else table
+
+
 def with_spans(
-    log: EventLog, source: Source, stream_name: str | None, options: TimeOptions, *, drop_outside: bool
+    log: EventLog,
+    table: Table,
+    stream_names: Sequence[str],
+    covariates: Sequence[str],
+    options: TimeOptions,
+    *,
+    drop_outside: bool,
 ) -> EventLog:
     """Declare the spans in a table (stream, start, end). Without a stream column its rows hold for every stream."""
-    stream_names = [*([stream_name] if stream_name else []), *STREAM_NAMES]
-    table = open_table(source, [*stream_names, "start", "end"], FileOptions())
-    table = replace(table, name="The table of spans") if isinstance(source, pd.DataFrame) else table
     advice = "A table of spans needs the columns start and end, and stream unless its rows hold for all streams."
     numbers = [table.require(name, None, [name], advice=advice) for name in ("start", "end")]
     others = [number for number in range(len(table.columns)) if number not in numbers]
-    if any(map(table.is_named_like_id, others)) or table.find(*stream_names) is not None:
+    described = covariate_columns(table, covariates)
+    if described or any(map(table.is_named_like_id, others)) or table.find(*stream_names) is not None:
         numbers.append(table.require("stream", None, stream_names, advice=advice))
     starts, ends, *owners = table.read(numbers)
     if starts.values.empty:
@@ -75,6 +87,9 @@ def with_spans(
     if owners:
         index, names = read_names(owners[0])
         owners[0].refuse(index < 0, "no stream", "Name the stream of each span.")
+        if described:
+            columns = dict(zip(described, table.read(list(described.values())), strict=True))
+            covariates_here = per_stream(columns, index, names)
     else:
         names = list(log.streams) or [ONLY_STREAM]
         index = np.repeat(np.arange(len(names)), len(lows))
@@ -89,6 +104,7 @@ def with_spans(
         streams=tuple(names),
         stream_index=pd.Index(names).get_indexer(log.streams).astype(np.int32)[log.stream_index],
         **_merged(index, lows, highs),
+        covariates=combined(log.covariates, covariates_here) if described else log.covariates,
     )
     return _inside(declared, drop_outside)
 

@@ -1,7 +1,9 @@
 """Share independent tasks among joblib's workers, with results that do not depend on how many there are."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
@@ -9,6 +11,10 @@ import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the c
 import threadpoolctl
 
 Result = TypeVar("Result")
+
+# BLAS has one setting per process, so the first of overlapping fits limits it and the last restores it.
+_lock = threading.RLock()
+_limits: list[Any] = []
 
 
 def run_tasks(
@@ -20,19 +26,30 @@ def run_tasks(
     new process would import and compile for seconds. Without a number of jobs, work that `is_large` gets all cores.
     """
     backend, configured = joblib.parallel.get_active_backend()
-    if n_jobs is None and configured is None and is_large:
-        n_jobs = -1
-    return_as = "generator" if backend.supports_return_generator else "list"
-    # The outer limit keeps one thread from restoring BLAS while another still works.
-    with _controller().limit(limits=1, user_api="blas"):
+    n_jobs = n_jobs or configured or (-1 if is_large else None)
+    options = {"prefer": "threads", "return_as": "generator" if backend.supports_return_generator else "list"}
+    if isinstance(backend, joblib.parallel.MultiprocessingBackend):
+        options = {"backend": "loky"}  # A fork copies the locks that JAX's threads hold, and then waits for ever.
+    with _one_blas_thread():
         calls = (joblib.delayed(single_threaded)(function, *task) for task in tasks)
-        yield from joblib.Parallel(n_jobs, prefer="threads", return_as=return_as)(calls)
+        yield from joblib.Parallel(n_jobs, **options)(calls)
 
 
 def single_threaded(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function with BLAS on one thread: the matrices here are small, and sums then keep their order."""
-    with _controller().limit(limits=1, user_api="blas"):
+    with _one_blas_thread():
         return function(*arguments)
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    with _lock:
+        _limits.append(_controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
 
 
 @functools.cache

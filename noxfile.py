@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import nox
@@ -45,6 +46,14 @@ def tests(session: nox.Session) -> None:
 def newest(session: nox.Session) -> None:
     """Run the tests on the newest Python that is installed, with the newest libraries."""
     session.install("--upgrade", "--upgrade-strategy", "eager", "-e", ".[test]")
+    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+def lowest(session: nox.Session) -> None:
+    """Run the tests with every dependency at its lower bound."""
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    session.install("-e", ".[test]", *(dependency.replace(">=", "==") for dependency in dependencies))
     session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
 
 

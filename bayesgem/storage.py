@@ -8,10 +8,8 @@ import importlib
 import importlib.metadata
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesgem.drafts import replacing
 from bayesgem.errors import InputError
 
 FORMAT_VERSION = 2
@@ -55,6 +54,12 @@ class Record:
 
 def write(path: str | os.PathLike[str], record: Record) -> None:
     """Write a record to a netCDF file. An earlier file at `path` stays whole until the new one is complete."""
+    with replacing(path, to_bytes(record)):
+        pass
+
+
+def to_bytes(record: Record) -> bytes:
+    """Return the content of a record's file. HDF5 can crash the process when a write fails, so it writes to memory."""
     import xarray as xr
 
     groups = dict(_to_groups(record, "/"))
@@ -63,10 +68,8 @@ def write(path: str | os.PathLike[str], record: Record) -> None:
         "format_version": FORMAT_VERSION,
         "library_versions": json.dumps(_library_versions()),
     }
-    # HDF5 can crash the process when a write fails, so it writes to memory, and Python writes to the disk.
     content = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
-    with replacing(path) as draft:
-        draft.write_bytes(bytes(content) + _SEAL + hashlib.sha256(content).digest())
+    return bytes(content) + _SEAL + hashlib.sha256(content).digest()
 
 
 def read(path: str | os.PathLike[str]) -> Record:
@@ -124,23 +127,6 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
 def codec(kind: str) -> Any:
     """Return the module whose `to_record` and `from_record` describe a kind of result."""
     return importlib.import_module(_CODECS[kind], __package__)
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft path to write to, and move the draft to `path` in one step if the block succeeds."""
-    target = Path(path).expanduser().resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
-        raise InputError(f"Cannot write {str(path)!r}: it {problem}. Give the path of a file in an existing folder.")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesgem-") as folder:
-        draft = Path(folder, target.name)
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)  # A private file stays private.
-        draft.replace(target)
 
 
 def to_json(value: Any) -> Any:

@@ -1,8 +1,11 @@
+import io
+import os
 import re
 import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -107,7 +110,7 @@ def test_a_dry_run_shows_what_was_read_and_warnings_are_one_line(run, tmp_path):
     ("command", "message"),
     [
         ("gem absent.csv", "no file 'absent.csv'"),
-        ("gem visits.csv", "'patient', 'when', 'event'. Name the right one with --time."),
+        ("gem visits.csv", "'patient', 'when', 'event'. Name the right one with --label."),
         ("gem visits.csv --time when --label event", "Give --stream patient, or --no-stream"),
         ("gem events.csv --max-window soon", "not a duration"),
         ("gem events.csv --parents {", "must be JSON"),
@@ -151,12 +154,48 @@ def test_a_run_that_fails_at_its_last_file_leaves_the_earlier_output(run, failur
         (tmp_path / "a" / name).write_text("earlier")
     earlier = contents(tmp_path / "a")
 
-    def fail(*_):
-        raise failure
+    written = []
 
-    monkeypatch.setattr(bg.GEMFit, "save", fail)
+    def fail_at_the_fourth(descriptor):
+        written.append(descriptor)
+        if len(written) == 4:
+            raise failure
+
+    monkeypatch.setattr(os, "fsync", fail_at_the_fourth)
     assert run("gem events.csv --score bic --out a")[:2] == (status, "")
     assert contents(tmp_path / "a") == earlier
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+def test_a_disk_that_fills_at_the_draws_ends_the_run_with_a_message(run, tmp_path):
+    assert run("gem events.csv --sample 10 --out a")[0] == 0
+    earlier = contents(tmp_path / "a")
+    limit = 2 * max(map(len, earlier.values()))
+    code = f"""import resource, sys, bayesgem.cli
+resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
+sys.exit(bayesgem.cli.main("gem events.csv --sample {limit // 20} --out a".split()))"""
+    environment = os.environ | {"PYTHONPATH": str(Path(bg.__file__).parents[1])}
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "bayesgem: error: [Errno 27] File too large")
+    assert contents(tmp_path / "a") == earlier
+
+
+@pytest.mark.parametrize("layout", ["csv", "dot", "table"])
+def test_redirected_output_is_utf8_under_any_code_page(run, layout, monkeypatch):
+    event_frame().replace(CAUSE, "発熱").to_csv("events.csv")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(file := io.BytesIO(), "cp1252"))
+    assert main(["gem", "events.csv", "--format", layout]) == 0
+    assert "発熱" in file.getvalue().decode()
+
+
+def test_the_options_that_a_message_advises_settle_it(run):
+    long = series_frame().rename_axis("when").reset_index().melt("when", var_name="site", value_name="level")
+    long.assign(level=long["level"].mask(long.index == 3, -9999).mask(long.index == 9, -3e38)).to_csv("long.csv")
+    advice = re.search(
+        "give (--missing.*); if they are real, give --no-missing", run("dbn long.csv --long site level")[2]
+    )
+    assert "missing values  2 " in run(f"dbn long.csv --long site level --dry-run {advice[1]}")[1]
+    assert "missing values  0 " in run("dbn long.csv --long site level --dry-run --no-missing")[1]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")

@@ -2,6 +2,8 @@ import errno
 import json
 import os
 import pathlib
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import bayesgem as bg
-from bayesgem import storage
+from bayesgem import drafts, storage
 from tests.small_fits import CAUSE, EFFECT, KINDS, small_fit
 
 RECORD = storage.Record("example", {"values": np.arange(5000.0)}, {"name": "a"})
@@ -103,16 +105,17 @@ def test_damage_anywhere_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
-def test_an_interrupt_or_a_full_disk_leaves_the_earlier_file(failure, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_nameless", [True, False])
+def test_an_interrupt_or_a_full_disk_leaves_the_earlier_file(failure, is_nameless, tmp_path, monkeypatch):
     path = tmp_path / "fit.nc"
     path.write_bytes(b"earlier")
 
-    def write_half(draft, content):
-        with draft.open("wb") as file:
-            file.write(content[: len(content) // 2])
+    def fail(_):
         raise failure
 
-    monkeypatch.setattr(pathlib.Path, "write_bytes", write_half)
+    if not is_nameless:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(type(failure)):
         small_fit("gem").save(path)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"earlier", [path])
@@ -125,6 +128,29 @@ def test_saving_again_keeps_a_private_file_private_and_a_link_a_link(tmp_path):
     storage.write(tmp_path / "link.nc", RECORD)
     assert (tmp_path / "fit.nc").stat().st_mode & 0o777 == 0o600
     assert storage.read(tmp_path / "fit.nc").kind == "example"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs files without a name")
+def test_a_kill_leaves_no_draft(tmp_path):
+    code = "import os, sys, bayesgem.drafts as d\nwith d.replacing(sys.argv[1], b'new'): os.kill(os.getpid(), 9)"
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "fit.nc"]).returncode == -9
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_named_draft_lies_beside_its_target_and_an_old_one_is_removed(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    old, plain = tmp_path / ".bayesgem-0.draft", tmp_path / "plain"
+    old.touch()
+    os.utime(old, (0, 0))
+    with drafts.replacing(tmp_path / "first", b"1"), drafts.replacing(tmp_path / "second", b"2"):
+        assert [path.is_file() for path in tmp_path.iterdir()] == [True, True]
+    plain.touch()
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        "first": b"1",
+        "second": b"2",
+        "plain": b"",
+    }
+    assert (tmp_path / "first").stat().st_mode == plain.stat().st_mode
 
 
 def test_saving_into_a_missing_folder_is_refused(tmp_path):

@@ -22,7 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return _BAD_INPUT
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A label may have letters that the console lacks.
+        # A label may have letters that a terminal lacks. A file or a pipe gets them whatever the system's code page.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         # Compiled code never looks for a KeyboardInterrupt, so Ctrl-C is left to end the process by itself.
         with on_interrupt(signal.SIG_DFL), warnings.catch_warnings():

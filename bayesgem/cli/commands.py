@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import bayesgem as bg
-from bayesgem.cli.output import Writer, check_destination, csv_writer, graph_writer, print_result, write_files
+from bayesgem.cli.output import check_destination, csv_file, draws_file, fit_file, graph_file, print_result, write_files
 from bayesgem.display import table_text
 from bayesgem.errors import DataWarning, InputError
 from bayesgem.knowledge import resolve
@@ -16,7 +16,7 @@ from bayesgem.messages import counted
 
 Options = dict[str, Any]
 
-_READING = ("time", "unit", "dayfirst", "time_format", "timezone", "drop_invalid")
+_READING = ("time", "unit", "dayfirst", "time_format", "timezone", "missing", "drop_invalid")
 _FILE = ("sheet", "header", "delimiter", "decimal", "encoding")
 _EVENTS = ("stream", "label", "start", "end", "spans", "covariates", "closing", "time_unit", "merge_repeats")
 
@@ -39,15 +39,12 @@ def gem(options: Options) -> None:
         prior = bg.PoissonPrior if options.get("score") == "bgpi" else bg.GammaPrior
         options["prior"] = prior(count=options["prior"][0], duration=options["prior"][1])
     fit = bg.fit_gem(log, **options)
-    files = {"rates.csv": csv_writer(fit.rates)} if "out" in run else {}
+    files = {"rates.csv": csv_file(fit.rates)} if "out" in run else {}
     afterword = ""
     if sampling:
         samples = fit.sample(**sampling, **_take(options, "seed"))
         table = _posterior_table(fit, samples)
-        files |= {
-            "posterior.csv": csv_writer(table),
-            "posterior.nc": lambda path: samples.to_netcdf(path, engine="h5netcdf"),
-        }
+        files |= {"posterior.csv": csv_file(table), "posterior.nc": draws_file(samples)} if "out" in run else {}
         afterword = f"Posterior of the rates\n{table_text(table)}"
     return _deliver(fit, fit.statements, run, files, afterword)
 
@@ -61,7 +58,7 @@ def dbn(options: Options) -> None:
     if run.get("bootstrap", 1) < 1:
         raise InputError(f"--bootstrap must be at least 1, not {run['bootstrap']}.")
     _check_out(run, [*run["source"], *options.get("knowledge", ())])
-    series = bg.read_series(run["source"], **_take(options, *_READING, *_FILE, "recording", "variables"))
+    series = bg.read_series(run["source"], **_take(options, *_READING, *_FILE, "recording", "variables", "long"))
     _warn_of_assumptions(series)
     if run.get("dry_run"):
         max_lag = options["max_lag"] if isinstance(options.get("max_lag"), int) else len(series.values)
@@ -81,7 +78,7 @@ def show(options: Options) -> None:
         picture = Path(options["plot"])
         if picture.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise InputError(f"--plot needs a file name that ends in .png, .pdf or .svg, not {picture.name!r}.")
-        write_files(picture.parent, {picture.name: graph_writer(fit)})
+        write_files(picture.parent, {picture.name: graph_file(fit, picture.suffix)})
     print_result(fit, options.get("format", "summary"))
 
 
@@ -110,7 +107,7 @@ def _check_out(run: Options, inputs: list[str | None]) -> None:
 def _warn_of_assumptions(data: Any) -> None:
     """Pass on the notes that change the result; nobody sees the summary here unless they ask for it."""
     for note in data.notes:
-        if note.startswith(("Dropped", "Left out", "All rows are one stream", "Labels are kept")):
+        if note.startswith(("Dropped", "Left out", "Skipped", "All rows are one stream", "Labels are kept")):
             warnings.warn(note, DataWarning, stacklevel=1)
 
 
@@ -140,11 +137,11 @@ def _posterior_table(fit: Any, samples: Any) -> pd.DataFrame:
     return table
 
 
-def _deliver(fit: Any, statements: pd.DataFrame, run: Options, files: dict[str, Writer], afterword: str) -> None:
+def _deliver(fit: Any, statements: pd.DataFrame, run: Options, files: dict[str, bytes], afterword: str) -> None:
     """Write the files first: a reader of standard output that leaves early must not cost the results."""
     if "out" in run:
-        files |= {"edges.csv": csv_writer(fit.edges), "graph.png": graph_writer(fit), "fit.nc": fit.save}
-        files |= {"verdicts.csv": csv_writer(statements)} if len(statements) else {}
+        files |= {"edges.csv": csv_file(fit.edges), "graph.png": graph_file(fit, ".png"), "fit.nc": fit_file(fit)}
+        files |= {"verdicts.csv": csv_file(statements)} if len(statements) else {}
         folder = Path(run["out"]).expanduser()
         write_files(folder, files)
         if stale := [name for name in _OUTPUTS if name not in files and (folder / name).exists()]:

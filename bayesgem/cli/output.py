@@ -1,21 +1,21 @@
 """Print results, and write them so that a failed run leaves the earlier ones whole."""
 
+import io
 import os
 import re
 import signal
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from bayesgem import storage
 from bayesgem.cli.interrupts import on_interrupt
 from bayesgem.display import table_text
+from bayesgem.drafts import replacing
 from bayesgem.errors import InputError
-from bayesgem.storage import replacing
-
-Writer = Callable[[Path], object]
 
 # What a spreadsheet would evaluate. A plain signed number is no formula.
 _FORMULA = re.compile(r"(?![+-][\d.]+\Z)(\s*[=+@-]|[\t\r])")
@@ -38,23 +38,29 @@ def csv_text(table: pd.DataFrame) -> str:
     return safe.to_csv(index=False, lineterminator="\r\n").replace("\r\n", "\n")
 
 
-def csv_writer(table: pd.DataFrame) -> Writer:
-    """Return a function that writes the table."""
-    return lambda path: path.write_text(csv_text(table), encoding="utf-8")
+def csv_file(table: pd.DataFrame) -> bytes:
+    return csv_text(table).encode()
 
 
-def graph_writer(fit: Any) -> Writer:
-    """Return a function that draws the fit's graph into a file, without a display."""
+def graph_file(fit: Any, suffix: str) -> bytes:
+    """Draw the fit's graph, without a display."""
+    import matplotlib.pyplot as plt
 
-    def write(path: Path) -> None:
-        import matplotlib.pyplot as plt
+    plt.switch_backend("agg")
+    figure, file = fit.plot().figure, io.BytesIO()
+    figure.savefig(file, format=suffix[1:].lower(), dpi=min(200, 4000 / figure.get_figwidth()), bbox_inches="tight")
+    plt.close(figure)
+    return file.getvalue()
 
-        plt.switch_backend("agg")
-        figure = fit.plot().figure
-        figure.savefig(path, dpi=min(200, 4000 / figure.get_figwidth()), bbox_inches="tight")
-        plt.close(figure)
 
-    return write
+def fit_file(fit: Any) -> bytes:
+    return storage.to_bytes(storage.codec(fit._kind).to_record(fit))
+
+
+def draws_file(samples: Any) -> bytes:
+    """Write to memory, as HDF5 crashes on a full disk. Before its version 1, ArviZ has a container of its own."""
+    tree = samples.to_datatree() if hasattr(samples, "to_datatree") else samples
+    return bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def check_destination(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:
@@ -68,12 +74,12 @@ def check_destination(folder: Path, names: Iterable[str], inputs: Sequence[Path]
             raise InputError(f"--out {folder} would replace the input file {target}. Choose another folder.")
 
 
-def write_files(folder: Path, writers: Mapping[str, Writer]) -> None:
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write all files as drafts, and only then put them in place."""
     # Here Ctrl-C has to be an exception again, so that the drafts are removed.
     with on_interrupt(signal.default_int_handler), ExitStack() as drafts:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, write in writers.items():
-            write(drafts.enter_context(replacing(folder / name)))
+        for name, content in files.items():
+            drafts.enter_context(replacing(folder / name, content))
         with on_interrupt(signal.SIG_IGN):
             drafts.close()

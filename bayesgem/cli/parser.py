@@ -40,7 +40,8 @@ _SWITCHES = {
     "stream=False": "--no-stream",
     "time=False": "--no-time",
     "recording=False": "--no-recording",
-    "time=['date', 'time']": "--time date --time time",
+    "missing=[]": "--no-missing",
+    "long=False": "--no-long",
 }
 
 
@@ -84,7 +85,14 @@ def in_shell_terms(message: str) -> str:
         value = shlex.quote(match["text"]) if match["text"] else match["number"] or ""
         return f"{option} {value}".strip() if option in options else match[0]
 
-    return re.sub(r"(?<![\w'(])(?P<name>[a-z_\d]+)=(?:'(?P<text>[^']+)'|(?P<number>-?[\d.]*\d))?", rewrite, message)
+    def rewrite_list(match: re.Match[str]) -> str:
+        values = [shlex.quote(text or number) for text, number in re.findall(r"'([^']*)'|([^\s,']+)", match[2])]
+        if match[1] == "long":
+            return " ".join(["--long", *values])
+        return " ".join(f"--{match[1]}{'=' if value[0] == '-' else ' '}{value}" for value in values)
+
+    message = re.sub(r"\b(time|missing|long)=\[([^]]+)]", rewrite_list, message)
+    return re.sub(r"(?<![\w'(-])(?P<name>[a-z_\d]+)=(?:'(?P<text>[^']+)'|(?P<number>-?[\d.]*\d))?", rewrite, message)
 
 
 def _help(command: str | None, description: str) -> dict[str, Any]:
@@ -93,14 +101,14 @@ def _help(command: str | None, description: str) -> dict[str, Any]:
 
 
 def _add_gem_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="FILE", help="one row per event: CSV, TSV, compressed CSV, Parquet or xlsx")
+    parser.add_argument("source", metavar="FILE", help="one row per event: CSV, TSV, Parquet, xlsx or XES")
     add = parser.add_argument_group("columns and observation").add_argument
     add("--stream", metavar="COLUMN", help="whose event it is (found unasked: stream, Case ID, case:concept:name)")
     add("--no-stream", dest="stream", action="store_false", help="all rows are one stream")
     add(
         "--time", metavar="COLUMN", action="append", help="when it happened; give it twice for a date and a time of day"
     )
-    add("--label", metavar="COLUMN", help="what happened (found unasked: label, Activity, concept:name)")
+    add("--label", metavar="COLUMN", action="append", help="what happened (found unasked: label, Activity); repeatable")
     add("--start", metavar="TIME", help="when the observation of every stream began (default: at its first event)")
     add("--end", metavar="TIME", help="when it ended (default: at its last event)")
     add("--spans", metavar="FILE", help="a table of stream, start, end: declares outages and streams without events")
@@ -163,9 +171,11 @@ def _add_dbn_options(parser: argparse.ArgumentParser) -> None:
     add("--time", metavar="COLUMN", action="append", help="the time column; give it twice for a date and a time of day")
     add("--no-time", dest="time", action="store_false", help="take the rows as equally spaced, in their order")
     add = columns.add_argument
-    add("--recording", metavar="COLUMN", help="the column that tells recordings apart")
+    add("--recording", metavar="COLUMN", action="append", help="the column that tells recordings apart; repeatable")
     add("--no-recording", dest="recording", action="store_false", help="all rows of a file are one recording")
     add("--variables", metavar="COLUMN", nargs="+", action="extend", help="the columns to use (default: all others)")
+    add("--long", metavar=("NAMES", "VALUES"), nargs=2, help="the two columns of a table with one row per value")
+    add("--no-long", dest="long", action="store_false", help="each column is a variable")
     _add_file_options(parser)
 
     add = parser.add_argument_group("model").add_argument
@@ -197,6 +207,10 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--monthfirst", dest="dayfirst", action="store_false", help="01/02/2024 is 2 January")
     add("--time-format", metavar="FORMAT", help="a strptime format, such as '%%d %%m %%Y'")
     add("--timezone", metavar="ZONE", help="the zone of times without a UTC offset, such as Europe/Berlin")
+    add("--missing", metavar="VALUE", nargs="+", action="extend", help="stands for a missing value, such as -9999")
+    add(
+        "--no-missing", dest="missing", action="store_const", const=[], help="values that look like such codes are real"
+    )
     add("--drop-invalid", action="store_true", help="drop and count rows with an empty or impossible time or name")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--header", metavar="ROW", type=int, help="the header's row, from 1; 0 if there is none")

@@ -9,6 +9,7 @@ from bayesgem.errors import InputError
 from bayesgem.knowledge.statements import TYPES_BY_RELATION, Inequality, Statement
 from bayesgem.messages import listed, quoted, suggestion
 from bayesgem.tables import Column, FileOptions, Source, Table, name_key, open_table, read_numbers
+from bayesgem.tables.cells import as_seen
 
 _REQUIRED = ("cause", "effect", "relation")
 _AMOUNTS = ("lag", "confidence", "weight", "min_strength", "max_strength")
@@ -32,6 +33,12 @@ def read_knowledge(source: Source, **file_options: Any) -> list[Statement]:
     -------
     list of statements
         In the order of the rows.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> read_knowledge(pd.DataFrame({"cause": ["rain"], "effect": ["river"], "relation": ["require"]}))
+    [Require(cause='rain', effect='river')]
     """
     table = open_table(source, _REQUIRED, FileOptions.from_keywords(file_options, read_knowledge))
     advice = "A knowledge table needs the columns cause, effect and relation."
@@ -45,7 +52,7 @@ def read_knowledge(source: Source, **file_options: Any) -> list[Statement]:
         columns[name].refuse(columns[name].text.str.strip() == "", "an empty cell", "Fill them in, or delete the rows.")
 
     kinds = _read_relations(columns["relation"])
-    cells: dict[str, list[Any]] = {name: columns[name].text.tolist() for name in ("cause", "effect")}
+    cells: dict[str, list[Any]] = {name: columns[name].text.str.strip().tolist() for name in ("cause", "effect")}
     cells |= _read_amounts({name: columns[name] for name in _AMOUNTS if name in columns})
     if "given" in columns:
         cells["given"] = [_read_set(cell) for cell in columns["given"].text]
@@ -71,7 +78,7 @@ def _refuse_misspelt_columns(table: Table, used: dict[str, int]) -> None:
 
 def _read_relations(column: Column) -> list[type[Statement]]:
     by_key = {relation.replace(" ", ""): kind for relation, kind in _TYPES.items()}
-    keys = [name_key(cell).replace(" ", "").replace("-", "") for cell in column.text]
+    keys = [name_key(as_seen(cell)).replace(" ", "").replace("-", "") for cell in column.text]
     if unknown := [key for key in keys if key not in by_key]:
         advice = f"The relations are {listed(_TYPES)}.{suggestion(unknown[0], list(_TYPES))}"
         column.refuse(np.isin(keys, unknown), "an unknown relation", advice)

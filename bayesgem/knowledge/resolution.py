@@ -1,7 +1,6 @@
 """Check statements against the data's names and against each other, before any fitting."""
 
 import graphlib
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +21,7 @@ from bayesgem.knowledge.statements import (
 )
 from bayesgem.messages import counted, listed, quoted, suggestion
 from bayesgem.tables import Source, is_source
+from bayesgem.tables.cells import as_seen
 
 Knowledge = Statement | Source | Iterable[Statement | Source] | None
 
@@ -43,7 +43,7 @@ def resolve(knowledge: Knowledge, names: Sequence[str], *, max_lag: int | None =
     InputError
         For an unknown name, a statement that this kind of model cannot use, or hard statements that cannot all hold.
     """
-    spellings = {unicodedata.normalize("NFC", name.strip()): name for name in names}
+    spellings = {as_seen(name): name for name in names}
     given = [_respelled(statement, spellings) for statement in _collect(knowledge)]
     _check_names(given, names)
     origins: dict[Statement, Statement] = {}
@@ -74,10 +74,10 @@ def _collect(knowledge: object, *, is_nested: bool = False) -> Iterator[Statemen
 
 
 def _respelled(statement: Statement, spellings: Mapping[str, str]) -> Statement:
-    """Store accents as the data do: macOS and Windows have different ways that look alike."""
+    """Spell names as the data do: accents and spaces can be stored in ways that look alike."""
 
     def spelled(name: str) -> str:
-        return spellings.get(unicodedata.normalize("NFC", name.strip()), name)
+        return spellings.get(as_seen(name), name)
 
     changes: dict[str, Any] = {
         end: spelled(getattr(statement, end)) for end in ("cause", "effect") if hasattr(statement, end)

@@ -1,147 +1,227 @@
-"""Date-times from text. pandas parses; this module decides what the text leaves open, or refuses to."""
+"""Date-times from text, by one rule: a cell is read only if one layout accounts for all of its text.
+
+Layouts are matched against shapes, which are cells with every digit turned to 0. A column has few shapes, and each
+says where the year, the hour and so on stand in its cells.
+"""
 
 import re
-import warnings
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+import pyarrow as pa
 
-from bayesgem.errors import InputError
 from bayesgem.messages import quoted
 from bayesgem.tables.cells import matches
 from bayesgem.tables.table import Column
 
-CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
-_OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?|T\d{4,6}) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
-_YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)\b,?"
-_MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_DAY_AND_MONTH_NAME = rf"\d\d?[ -]{_MONTH_NAME}[a-z]*"
-# Anything less would let the parser fill in the year or the day from today's date.
-_COMPLETE_DATE = rf"\d{{4}}[./-] ?\d{{1,2}}[./-] ?\d.*|.*{_MONTH_NAME}.*\d{{4}}.*"
-_MAX_SPELLINGS = 8
-_CELLS_PER_PIECE = 200_000
+# English, German, French, Spanish and Dutch. The first three or more letters of a name stand for it.
+_MONTHS = (
+    "january januar jänner janvier enero januari,february februar février fevrier febrero februari,"
+    "march märz mrz mars marzo maart mrt,april avril abril,may mai mayo mei,june juni juin junio,"
+    "july juli juillet julio,august août aout agosto augustus,september septembre septiembre,"
+    "october oktober octobre octubre,november novembre noviembre,december dezember décembre decembre diciembre"
+)
+_MONTH_NUMBERS = {
+    name[:n]: i + 1 for i, names in enumerate(_MONTHS.split(",")) for name in names.split() for n in range(3, 11)
+}
+# Zones whose abbreviations mean nothing else. CST and IST do, so they need timezone=.
+_ZONES = "UTC Europe/London Europe/Lisbon Europe/Berlin Europe/Athens Europe/Moscow America/New_York America/Denver "
+_ZONES += "America/Los_Angeles America/Anchorage Asia/Tokyo Asia/Seoul Asia/Hong_Kong Australia/Sydney Pacific/Auckland"
+_PARTS = {
+    "_": r"(?:[\s,./'\u2019_-]|\bde\b|\bof\b)",
+    "Y": "(?P<year>0000)",
+    "y": "(?P<year>0000|00)",
+    "M": "(?P<month>00?)",
+    "D": "(?P<day>00?)(?:st|nd|rd|th|er)?",
+    "N": rf"(?P<name>{'|'.join(_MONTH_NUMBERS)})\.?",
+    "W": "(?:[ck]?w|wk|week)-? ?(?P<week>00?)",
+}
+_DAYS = (
+    r"{Y}(?:{_}|[年년] ?)+{M}(?:{_}|[月월] ?)+{D}[.日일]?",
+    "{Y}(?P<month>00)(?P<day>00)",
+    "(?P<first>00?)[./-] ?(?P<middle>00?)[./-] ?{y}",
+    "{D}{_}*{N}{_}*{y}",
+    "{N}{_}*{D}{_}+{y}",
+    "{Y}{_}*{N}{_}*{D}",
+    "{Y}-?w(?P<week>00)-?(?P<weekday>0)",
+)
+_PERIODS = (
+    "{Y}(?:{_}|{_}?m|年){M}月?",
+    "{M}{_}{Y}",
+    "{N}{_}*{y}",
+    "{Y}{_}*{N}",
+    "{y}(?:{_}|:)*q(?P<quarter>0)",
+    "q(?P<quarter>0){_}*{y}",
+    "(?P<quarter>0)q{_}*{y}",
+    "{Y}{_}*{W}",
+    "{W}{_}+{Y}",
+)
+_WEEKDAY = r"(?:(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|mo|di|mi|do|fr|sa|so)[.,\s]+)?"
+_CLOCKS = (
+    "(?P<hour>00?)(?:(?:[.h](?=00)|:)(?P<minute>00?)"
+    "(?:(?:[.](?=00)|:)(?P<second>00?)(?:(?:[.,]|:(?=000))(?P<fraction>0+))?)?)?",
+    "(?P<hour>00)(?P<link>[_-]?)(?P<minute>00)(?:(?P=link)(?P<second>00)(?:[.,](?P<fraction>0+))?)?",
+)
+_SUFFIX = (
+    r"\s*(?:(?P<half>[ap])(?:\.?\s?m\.?)?|uhr|h|hrs)?\s*(?:(?(minute)|(?!))(?:utc|gmt)?\s?(?P<sign>[+\u2212-])"
+    r"(?P<hours_ahead>00?)(?::?(?P<minutes_ahead>00))?(?:\s[a-z]+|\s?\([^)]*\)|\[\S*\])?|\(?(?P<zone>z|(?-i:[A-Z]{3,5}))\)?)?"
+)
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?i:\pZ?(?:[ap]\.? ?m\.?|uhr|h))?(?:Z| [A-Z]{3,4}|[+-]\d\d:?\d\d)?"
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_MAX_SHAPES, _MAX_LENGTH = 20_000, 100
+_SAY_ORDER = "dayfirst=True or dayfirst=False"
 
 
-def parse_dates(column: Column, dayfirst: bool | None, time_format: str | None) -> tuple[pd.Series, pd.Series | None]:
-    """Return what the clock showed (NaT for an unreadable cell), and the UTC instants of the cells with an offset.
-
-    The second result is None if no cell has an offset, and NaT for those that have none.
-    """
-    text = column.text.str.strip() if column.table.is_typed else column.text
-    if time_format is not None:
-        return _with_format(text, time_format)
-    if not matches(text, r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?|").all():
-        text = text.str.replace("[ \u00a0\u202f]+", " ", regex=True).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-        text = _year_first(column, _periods_as_months(text), dayfirst)
-        if matches(text, rf"{_DAY_AND_MONTH_NAME}[ -]\d\d(?: .*)?").any():
-            text = text.str.replace(rf"^(\d\d?)-({_MONTH_NAME}[a-z]*)-", r"\1 \2 ", regex=True)
-            text = _with_century(text, f"^({_DAY_AND_MONTH_NAME}) ", "( |$)")
-        has_offset = matches(text, f".*{_OFFSET}")
-        if has_offset.any():
-            return _parse(text.str.replace(_OFFSET, r"\1", regex=True)), _parse(
-                _plain_offsets(text.where(has_offset, ""))
-            )
-    return _parse(text), None
+@cache
+def _layouts() -> list[str]:
+    days, periods = ([layout.format(**_PARTS) for layout in group] for group in (_DAYS, _PERIODS))
+    clocks = [clock + _SUFFIX for clock in _CLOCKS]
+    layouts = [rf"{day}(?:(?:[\s,T_:@-]|at|um)+{clock})?" for clock in clocks for day in days]
+    layouts += [rf"(?=00?:){clocks[0]}[\s,]+{day}" for day in days]
+    layouts.append(r"{N}\s+{D}\s+{clock}\s+{Y}".format(**_PARTS, clock=clocks[0]))
+    return [_WEEKDAY + layout for layout in layouts] + periods
 
 
-def _periods_as_months(text: pd.Series) -> pd.Series:
-    """Spell 2024Q2 and 04/2024 as 2024-04."""
-    if not matches(text, r"\d{4}[ -]?[Qq][1-4]|\d\d?[./-]\d{4}").any():
-        return text
-    for quarter in range(1, 5):
-        text = text.str.replace(rf"^(\d{{4}})[ -]?[Qq]{quarter}$", rf"\1-{3 * quarter - 2:02}", regex=True)
-    return text.str.replace(r"^(\d\d?)[./-](\d{4})$", r"\2-\1", regex=True)
+class Fields:
+    """The parts of each cell's date-time, found through its shape."""
+
+    def __init__(self, text: pd.Series) -> None:
+        cells = pa.chunked_array(pa.array(text, pa.large_string())).combine_chunks()
+        _, offsets, content = cells.buffers()
+        content = content.to_pybytes() if content else b""
+        self._digits = np.frombuffer(content + bytes(_MAX_LENGTH), np.uint8) - ord("0")
+        self._starts = np.frombuffer(offsets, np.int64)[cells.offset :][: len(cells)]
+        blanked = [None, offsets, pa.py_buffer(content.translate(_DIGITS_TO_ZERO))]
+        shapes = pa.Array.from_buffers(cells.type, len(cells), blanked, offset=cells.offset).dictionary_encode()
+        self._shape = np.minimum(shapes.indices.to_numpy(), _MAX_SHAPES)
+        self._found = [*map(_match, shapes.dictionary[:_MAX_SHAPES].to_pylist()), None]
+
+    def has(self, part: str) -> np.ndarray:
+        return np.array(list(map(bool, self._texts(part))))[self._shape]
+
+    def word(self, part: str) -> pd.Categorical:
+        return pd.Categorical([text.lower() for text in self._texts(part)])[self._shape]
+
+    def number(self, part: str, default: int = 0, *, decimals: int = 0) -> np.ndarray:
+        """Return a part as a whole number; with `decimals`, as that many digits after a decimal point."""
+        texts = self._texts(part)
+        if not any(texts):
+            return np.full(len(self._shape), default, np.int32)
+        before = (f.string[: f.start(part)] if f and text else "" for f, text in zip(self._found, texts, strict=True))
+        places = self._starts + np.array([len(text.encode()) for text in before])[self._shape]
+        lengths, number = np.array(list(map(len, texts)), np.int8)[self._shape], np.zeros(len(places), np.int32)
+        for i in range(decimals or max(map(len, texts))):
+            number = np.where(i < lengths, 10 * number + self._digits[i:][places], 10 * number if decimals else number)
+        return np.where(lengths > 0, number, default)
+
+    def _texts(self, part: str) -> list[str]:
+        return [found[part] or "" if found and part in found.re.groupindex else "" for found in self._found]
 
 
-def _plain_offsets(text: pd.Series) -> pd.Series:
-    """Drop the zone's name, because the parser takes GMT+01 in the POSIX sense, as an hour behind."""
-    return text.str.replace(r"(?:UTC|GMT)([+-])", r"\1", regex=True).str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
+def _match(shape: str) -> re.Match[str] | None:
+    layouts = _layouts() if "00" in shape and len(shape) <= _MAX_LENGTH else []
+    return next(filter(None, (re.fullmatch(layout, shape, re.I) for layout in layouts)), None)
 
 
-def _with_format(text: pd.Series, time_format: str) -> tuple[pd.Series, pd.Series | None]:
-    try:
-        parsed = _to_datetime(text.where(matches(text, r".*\d.*"), ""), time_format)
-    except (ValueError, re.error) as error:
-        raise InputError(f"time_format={time_format!r} is not a strptime format ({error}).") from None
-    return parsed, parsed if "%z" in time_format.lower() else None
+def parse_dates(column: Column, dayfirst: bool | None, timezone: str | None) -> tuple[pd.Series, pd.Series, np.ndarray]:
+    """Return what the clock showed, the offsets from UTC (both NaT if there is none), and the cells of no layout."""
+    text = column.text.str.strip()
+    if matches(text, r"[12]\d{3}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?").all():
+        with suppress(pa.ArrowInvalid):  # Arrow reads the commonest layout several times faster, but only all of it.
+            clock = pd.Series(pa.array(text).cast(pa.timestamp("us")).to_numpy(zero_copy_only=False), text.index)
+            return clock, pd.Series(pd.NaT, text.index, "m8[s]"), np.zeros(len(text), dtype=bool)
+    fields = Fields(text)
+    days, is_valid = _days(column, fields, dayfirst)
+    hour, minute, second = (fields.number(part) for part in ("hour", "minute", "second"))
+    nanoseconds, half = fields.number("fraction", decimals=9), fields.word("half")
+    is_valid &= (minute < 60) & (second <= 60) & ~((half == "a") & (hour > 12))
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p") + 25 * (hour > 23))
+    seconds = 3600 * hour + 60 * minute + second
+    is_valid &= (hour < 24) | ((seconds == 86_400) & (nanoseconds == 0))
+    clock = pd.Series(days + seconds.astype("m8[s]"), column.values.index).where(is_valid)
+    # Nanoseconds cannot hold a placeholder such as the year 1, which must come through to be refused by name.
+    if (nanoseconds % 1000).any() and clock.dropna().dt.year.between(1678, 2261).all():
+        clock = clock.dt.as_unit("ns") + nanoseconds.astype("m8[ns]")
+    else:
+        clock = clock.dt.as_unit("us") + (nanoseconds // 1000).astype("m8[us]")
+    offsets = _offsets(column, fields, timezone, clock)
+    return clock.mask(offsets.abs() > pd.Timedelta(hours=14)), offsets, ~fields.has("year")
 
 
-def _year_first(column: Column, text: pd.Series, dayfirst: bool | None) -> pd.Series:
-    """Reorder dates such as 31/01/2024, by one rule for the whole column: a parser would decide cell by cell."""
-    is_year_last = matches(text, f"{_YEAR_LAST}.*")
-    if not is_year_last.any():
-        return text
-    if dayfirst is None:
-        dayfirst = _infer_dayfirst(column.where(is_year_last), text[is_year_last])
-    text = text.str.replace(_YEAR_LAST, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
-    return _with_century(text, r"^()", r"(-\d)")
+def _days(column: Column, fields: Fields, dayfirst: bool | None) -> tuple[np.ndarray, np.ndarray]:
+    year, month, day = fields.number("year"), fields.number("month", 1), fields.number("day", 1)
+    is_short, has_day = fields.word("year") == "00", fields.has("day") | fields.has("first") | fields.has("weekday")
+    names = fields.word("name")
+    month = np.where(names == "", month, np.array([_MONTH_NUMBERS.get(n, 0) for n in names.categories])[names.codes])
+    month = np.where(fields.has("quarter"), 3 * fields.number("quarter") - 2, month)
+    if (is_open := fields.has("first")).any():
+        first, middle = fields.number("first"), fields.number("middle")
+        if dayfirst is None:
+            dayfirst = _infer_dayfirst(column.where(is_open), first[is_open], middle[is_open], year[is_open])
+        day, month = np.where(is_open, [first, middle] if dayfirst else [middle, first], [day, month])
+    if (is_open := is_short & ~has_day & (names != "")).any() and _counts_days(year[is_open], month[is_open]):
+        column.refuse(is_open, "a day but no year", "Add the year, or give time_format=, such as '%b-%d' or '%b-%y'.")
+    # Two-digit years follow POSIX, where 69 is 1969 and 68 is 2068, and not today's date.
+    year = np.where(is_short, year + np.where(year < 69, 2000, 1900), year)
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1)
+    is_valid = (year > 0) & (month >= 1) & (month <= 12) & (day >= 1)
+    is_valid[day > 28] &= days[day > 28].astype("M8[M]") == months[day > 28]
+    if (is_week := fields.has("week")).any():
+        # An ISO week belongs to the year of its Thursday.
+        week, weekday = fields.number("week"), fields.number("weekday", 1)
+        thursdays = np.busday_offset(days, week - 1, "forward", "Thu")
+        is_valid &= ~is_week | ((thursdays.astype("M8[Y]") == days.astype("M8[Y]")) & (weekday >= 1) & (weekday <= 7))
+        days = np.where(is_week, thursdays + (weekday - 4), days)
+    return days, is_valid & (has_day | ~has_day.any())  # Among days, a month alone is a date cut short.
 
 
-def _with_century(text: pd.Series, before: str, after: str) -> pd.Series:
-    """Complete two-digit years by the POSIX rule, where 69 is 1969 and 68 is 2068, and not by today's date."""
-    for century, years in (("19", r"69|[7-9]\d"), ("20", r"\d\d")):
-        text = text.str.replace(f"{before}({years}){after}", rf"\1 {century}\2\3", regex=True).str.lstrip()
-    return text
+def _counts_days(numbers: np.ndarray, beside: np.ndarray) -> bool:
+    """Tell days from two-digit years: they change from row to row more often than the part beside them."""
+    n_changes, n_beside = (int(np.count_nonzero(np.diff(part))) for part in (numbers, beside))
+    return bool(1 <= numbers.min() <= numbers.max() <= 31 and n_changes > max(6, 2 * n_beside))
 
 
-def _infer_dayfirst(column: Column, text: pd.Series) -> bool:
-    day, month, separator = r"(?:1[3-9]|2\d|3[01])", r"(?:0?[1-9]|1[0-2])", "[./-] ?"
-    needs_day_first = matches(text, f"{day}{separator}{month}{separator}.*")
-    needs_month_first = matches(text, f"{month}{separator}{day}{separator}.*")
-    advice = "Say which with dayfirst=True or dayfirst=False."
+def _infer_dayfirst(column: Column, first: np.ndarray, middle: np.ndarray, year: np.ndarray) -> bool:
+    """Settle the order for the whole column, where a parser would decide cell by cell."""
     column.refuse(
-        matches(text, r"\d\d-\d\d-\d\d(?: .*)?"),
+        (year < 100) & (_counts_days(year, first) or matches(column.text[year < 100], r"\d\d-\d\d-.*").any()),
         "a date that could start or end with its year",
-        "If the year is last, give dayfirst=True or dayfirst=False; otherwise give time_format=, such as '%y-%m-%d'.",
+        f"If the year is last, give {_SAY_ORDER}; otherwise give time_format=, such as '%y-%m-%d'.",
     )
-    if needs_day_first.any() and needs_month_first.any():
-        rare, common = sorted([needs_day_first, needs_month_first], key=np.count_nonzero)
-        problem = f"day and month in the opposite order from {quoted(text[common].iloc[0])}"
-        column.refuse(rare, problem, "Correct them, or say which order is right with dayfirst=True or dayfirst=False.")
-    if not needs_day_first.any() and not needs_month_first.any():
-        is_symmetric = matches(text, "|".join(f"0?{n}{separator}0?{n}{separator}.*" for n in range(1, 13)))
-        column.refuse(~is_symmetric, "a date that fits both day-first and month-first", advice)
-    order = "day" if needs_day_first.any() else "month"
+    day_first, month_first = (
+        (first > 12) & (first <= 31) & (middle <= 12),
+        (middle > 12) & (middle <= 31) & (first <= 12),
+    )
+    if day_first.any() and month_first.any():
+        rare, common = sorted([day_first, month_first], key=lambda mask: int(mask.sum()))
+        problem = f"day and month in the opposite order from {quoted(column.text[common].iloc[0])}"
+        column.refuse(rare, problem, f"Correct them, or say which order is right with {_SAY_ORDER}.")
+    if not day_first.any() and not month_first.any():
+        is_open = (first != middle) & (np.maximum(first, middle) <= 12) & (np.minimum(first, middle) > 0)
+        column.refuse(is_open, "a date that fits both day-first and month-first", f"Say which with {_SAY_ORDER}.")
+    order = "day" if day_first.any() else "month"
     column.table.notes.append(f"Dates in column {quoted(column.name)} have the {order} first.")
     return order == "day"
 
 
-def _parse(text: pd.Series) -> pd.Series:
-    """Parse by format, which is fast: ISO 8601, then the spellings that pandas recognises, then cell by cell."""
-    starts_with_year = matches(text, r"\d{4}[^:].*")
-    parsed = _to_datetime(text if starts_with_year.all() else text.where(starts_with_year, ""), "ISO8601")
-    rest = text[parsed.isna()]
-    rest = rest[matches(rest, _COMPLETE_DATE)]
-    if rest.empty:
-        return parsed
-    pieces = [parsed.dropna()]
-    for _ in range(_MAX_SPELLINGS):
-        if rest.empty or (time_format := _guess_format(rest)) is None:
-            break
-        pieces.append(_to_datetime(rest, time_format).dropna())
-        rest = rest.drop(pieces[-1].index)
-    # A month above 12 is a mistake, but the cell-by-cell parser would swap it with the day.
-    rest = rest[~matches(rest, r"\d{4}[./-] ?(?:1[3-9]|[2-9]\d).*|.*\d ?(?:[B-OQ-Z][A-Z]{1,3}T|[AP][A-Z]{1,2}T)")]
-    pieces.append(_to_datetime(rest, "mixed").dropna())
-    found = [piece for piece in pieces[1:] if len(piece)]
-    return pd.concat([pieces[0], *found]).reindex(text.index) if found else parsed
-
-
-def _guess_format(text: pd.Series) -> str | None:
-    """Guess from several cells, because a guess fails on some, such as an afternoon on a 12-hour clock."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        formats = (guess_datetime_format(cell) for cell in text.iloc[:: len(text) // 20 + 1])
-        return next((f for f in formats if f and not re.match("%Y.%d", f) and "%Z" not in f and _is_12h_safe(f)), None)
-
-
-def _is_12h_safe(time_format: str) -> bool:
-    return ("%p" in time_format) == ("%I" in time_format)
-
-
-def _to_datetime(text: pd.Series, time_format: str) -> pd.Series:
-    """Parse in pieces, because pandas first makes a Python object of every cell."""
-    pieces = (text.iloc[first : first + _CELLS_PER_PIECE] for first in range(0, max(len(text), 1), _CELLS_PER_PIECE))
-    parsed = (pd.to_datetime(piece, format=time_format, utc=True, errors="coerce") for piece in pieces)
-    return pd.concat([piece.dt.tz_localize(None) for piece in parsed])
+def _offsets(column: Column, fields: Fields, timezone: str | None, clock: pd.Series) -> pd.Series:
+    zones, sign = fields.word("zone"), fields.word("sign")
+    minutes = np.where(sign == "+", 1, -1) * (60 * fields.number("hours_ahead") + fields.number("minutes_ahead"))
+    minutes = np.where(sign == "", np.nan, minutes)
+    if (zones != "").any():
+        known = {"z": 0.0, "mez": 60, "mesz": 120}
+        year = int(np.clip(clock.dt.year.fillna(2000).median(), 1990, 2030))
+        for name in [*_ZONES.split(), *["America/Chicago"] * ("cdt" in zones.categories), *filter(None, [timezone])]:
+            zone = pd.Timestamp(0, tz=name).tz
+            for moment in (pd.Timestamp(year, 1, 15, tz=zone), pd.Timestamp(year, 7, 15, tz=zone)):
+                known[str(moment.tzname()).lower()] = moment.utcoffset().total_seconds() / 60
+        named = np.array([known.get(name, np.nan) for name in zones.categories])[zones.codes]
+        advice = "Say where that is with timezone=, such as timezone='America/Chicago', or write UTC offsets."
+        column.refuse(
+            (zones != "") & np.isnan(named), "a zone's abbreviation that is unknown or has several meanings", advice
+        )
+        minutes = np.where(zones == "", minutes, named)
+    return pd.Series((60 * minutes).astype("m8[s]"), clock.index)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesgem.errors import InputError
 from bayesgem.messages import listed
+from bayesgem.tables.margins import MARGIN_ROWS, count_footer_rows, count_unit_rows
 from bayesgem.tables.table import TEXT, Column, FileOptions, Table, check_size, name_key
 
 HEAD_ROWS = 1000
@@ -61,21 +62,38 @@ def grid_table(
     elif any(map(any, rows[:position])):
         notes.append(f"The header of {name} is in row {locate([position])[0]}; the rows above it were skipped.")
     width = max(_reach(header), *map(_reach, head.iloc[position:].to_numpy(dtype=object).tolist()))
+    top = head.iloc[first_row : first_row + MARGIN_ROWS, :width]
+    n_units = count_unit_rows(top) if has_header else 0
+    notes += skipped(name, locate(top.index[:n_units]), ())
+    first_row += n_units
 
     def load(numbers: Sequence[int]) -> tuple[pd.DataFrame, np.ndarray]:
-        pieces, empties = [], []
+        pieces, empties, foot = [], [], head[:0]
         for chunk in chunks():
             chunk = chunk.loc[first_row:]
             check_size(name, n_rows=chunk.index[-1] if len(chunk) else 0)
+            foot = pd.concat([foot, chunk[-MARGIN_ROWS:]])[-MARGIN_ROWS:]
             piece = pd.DataFrame({number: chunk[number].astype(TEXT).str.strip() for number in numbers})
             # Files that were joined end to end repeat the header.
             keep = ~_equal_rows(chunk, piece[numbers[0]], header)
             pieces.append(piece if keep.all() else piece[keep])
             empties.append(_equal_rows(chunk, piece[numbers[0]], [""] * len(header))[keep])
-        return pd.concat(pieces), np.concatenate(empties)
+        frame, footer = pd.concat(pieces), foot.index[len(foot) - count_footer_rows(foot) :]
+        notes.extend(skipped(name, (), locate(footer) if len(footer) else ()))
+        end = len(frame) - np.count_nonzero(frame.index[-MARGIN_ROWS:].isin(footer))
+        return frame[:end], np.concatenate(empties)[:end]
 
     body = head.iloc[first_row:, :width]
-    return Table(name, tuple(header[:width]), body, load, locate, False, options.decimal, notes)
+    body = body[: len(body) - count_footer_rows(body[-MARGIN_ROWS:])]
+    return Table(name, tuple(header[:width]), body, load, locate, False, options, notes)
+
+
+def skipped(name: str, units: Sequence[object], footer: Sequence[object]) -> list[str]:
+    """Return the notes on these rows."""
+    parts = {"units": units, "totals or remarks": footer}
+    return [
+        f"Skipped row {', '.join(map(str, rows))} of {name}, as {what}." for what, rows in parts.items() if len(rows)
+    ]
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:

@@ -1,17 +1,35 @@
 """Steps that event logs and series share: choosing the time columns, and dealing with invalid rows."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from bayesgem.errors import InputError
-from bayesgem.messages import counted, listed
-from bayesgem.tables.table import Column, Table
-from bayesgem.tables.times import holds_clock_times, holds_dates
+from bayesgem.messages import counted, listed, quoted
+from bayesgem.tables.cells import is_missing, matches
+from bayesgem.tables.placeholders import placeholder_times
+from bayesgem.tables.table import TEXT, Column, Table, name_key
+from bayesgem.tables.times import ELAPSED, TimeOptions, Times, holds_clock_times, holds_dates, mostly, read_times
 
 TimeColumns = str | Sequence[str] | None
-BAD_TIME = "an empty or impossible time"
-_FORMAT_HINT = "; time_format= reads unusual spellings of dates"
+TIME_NAMES = ("time", "time:timestamp", "timestamp", "datetime", "Complete Timestamp", "date")
+# The parts of a time that can have columns of their own: their names, and what joins each to the part before it.
+_PARTS = {
+    "year": ("year|yr|yyyy|jahr|année|año", ""),
+    "quarter": ("quarter|qtr|quartal", "-Q"),
+    "month": ("month|mo|mon|monat|mois|mes", "-"),
+    "week": ("week|wk|woche|kw", "-W"),
+    "day": ("day|dy|tag|jour|día", "-"),
+    "hour": ("hour( of day| ending)?|hr|hh|he|hhmm|stunde|heure|hora", " "),
+    "minute": ("minute", ":"),
+    "second": ("second", ":"),
+}
+_DURATION = re.compile("dur|dauer|elapsed|length|wait", re.I)
+_HOUR = r"(?:[01]?\d|2[0-4])(?:\.0)?"
+_HOUR_AND_MINUTE = r"^(\d\d?)(\d\d)$"
 
 
 def given_names(*given: object) -> list[str]:
@@ -20,24 +38,92 @@ def given_names(*given: object) -> list[str]:
     return [str(name) for names in nested for name in names if name is not None and name is not False]
 
 
-def as_names(given: object) -> list[str]:
-    """Return a keyword that takes one name or several as a list without repeats."""
-    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [] if given is None else [given]
-    return list(dict.fromkeys(str(name).strip() for name in names))
+def time_columns(table: Table, time: TimeColumns, free: Sequence[int]) -> list[list[int]]:
+    """Return the candidates for the time, as named or as found among the `free`; each as columns, coarsest first."""
+    named = [table.require("time", name) for name in given_names(time)]
+    if len(named) > 1 or (named and not holds_clock_times(table.sample(named[0]))):
+        return [named]
+    named = named or [number for name in TIME_NAMES if (number := table.find(name)) in free and number is not None]
+    dated = [number for number in free if holds_dates(table.sample(number))]
+    clocks = [n for n in free if holds_clock_times(table.sample(n)) and not _DURATION.search(table.columns[n])]
+    if named and set(dated) - {named[0]} and mostly(table.sample(named[0]), "0 days .*"):
+        clocks = named[:1]  # Databases and workbooks store a time of day as a duration.
+    dated = [number for number in named if number in dated and number not in clocks] or [
+        n for n in dated if n not in clocks
+    ]
+    days = [n for n in dated if not mostly(table.sample(n), r".*[ T](?:0?[1-9]\d?:|0?0:0?[1-9]).*")]
+    parts = {
+        part: n for n in free for part, (names, _) in _PARTS.items() if re.fullmatch(names, name_key(table.columns[n]))
+    }
+    if len(days) == len(dated) == 1:
+        clocks = [number for number in named if number in clocks] or clocks
+        if len(clocks) == 1 and (not named or named[0] in days + clocks):
+            return [days + clocks]
+        if (
+            hour := _hour_column(table, days[0], [n for n in free if n not in days], parts.get("hour"), named)
+        ) is not None:
+            return [
+                [*days, hour, *(parts[part] for part in ("minute", "second") if part in parts and "minute" in parts)]
+            ]
+    if named and (dated or named[0] not in clocks):
+        return [named[:1]]
+    if not dated and "year" in parts:
+        for chain in (("month", "day", "hour", "minute", "second"), ("quarter",), ("week",)):
+            if found := [parts[part] for i, part in enumerate(chain) if all(map(parts.__contains__, chain[: i + 1]))]:
+                return [[parts["year"], *found, *clocks[: len(found) == 2]]]
+    return [[number] for number in named[:1] or dated]
 
 
-def time_columns(table: Table, time: TimeColumns, defaults: Sequence[str]) -> list[int]:
-    """Return the number of the time column, or those of a column of dates and a column of clock times."""
-    if len(names := given_names(time)) > 1:
-        if len(names) > 2:
-            raise InputError(f"time={time!r} names too many columns. Name one, or a date column and a time column.")
-        return [table.require("time", name) for name in names]
-    number = table.require("time", names[0] if names else None, defaults)
-    if holds_clock_times(table.sample(number)):
-        dates = [other for other in range(len(table.columns)) if holds_dates(table.sample(other))]
-        if len(dates) == 1:
-            return [dates[0], number]
-    return [number]
+def _hour_column(
+    table: Table, dates: int, others: Sequence[int], by_name: int | None, named: Sequence[int]
+) -> int | None:
+    """Find whole hours beside dates that repeat: by their name, or because they run round the clock."""
+    if not table.sample(dates).text.duplicated().any():
+        return None
+    for number in sorted(others, key=lambda number: number != by_name):
+        text = table.sample(number).text
+        text = text[~is_missing(text)]
+        is_whole = len(text) > 0 and matches(text, _HOUR).all()
+        is_round = is_whole and text.nunique() >= 24 and not table.is_named_like_id(number)
+        if number == by_name and (not named or named[0] == dates) and matches(text, rf"\d{{1,4}}|{_HOUR}").all():
+            return number
+        if is_round and (
+            number in named[:1] or (named[:1] in ([], [dates]) and not table.head[[dates, number]].duplicated().any())
+        ):
+            return number
+        if is_whole and number in named[:1]:
+            both = [table.columns[dates], table.columns[number]]
+            raise InputError(
+                f"{table.name} has dates in {quoted(both[0])} and what may be their hours in {quoted(both[1])}. "
+                f"Give time={both}, or time={quoted(both[1])} if that is the whole time."
+            )
+    return None
+
+
+def read_time_columns(columns: Sequence[Column], options: TimeOptions) -> tuple[Column, Times, np.ndarray]:
+    """Return the columns as one, its times, and the rows whose time is a placeholder that missing= names."""
+    column = columns[0]
+    if len(columns) > 1:
+        texts = [part.text.str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True) for part in columns]
+        joined = texts[0].str.replace(r"[ T]00:00(:00)?([+-]\d\d:\d\d)?$", "", regex=True)
+        for part, text in zip(columns[1:], texts[1:], strict=True):
+            link = next((link for names, link in _PARTS.values() if re.fullmatch(names, name_key(part.name))), " ")
+            if mostly(part, ELAPSED):
+                text = text.str.replace("^0 days ", "", regex=True).replace("1 days 00:00:00", "24:00")
+            elif link == " " and matches(text, r"\d{3,4}").any():
+                text = text.str.replace(r"^(\d)$", r"00\1", regex=True).str.replace(r"^(\d\d)$", r"0\1", regex=True)
+                text = text.str.replace(_HOUR_AND_MINUTE, r"\1:\2", regex=True)
+            elif link == " " and matches(text, r"\d\d?\.\d*[1-9]").any():
+                part.refuse(
+                    matches(text, r"\d\d?\.\d+"),
+                    "a point that could mark minutes or a fraction of an hour",
+                    "Write 9:30.",
+                )
+            joined = joined + link + text.str.replace(r"^[QqWw](\d)", r"\1", regex=True)
+        joined = joined.where(~np.any([is_missing(text) for text in texts], axis=0), "")
+        column = replace(column, name=" + ".join(part.name for part in columns), values=joined.astype(TEXT))
+    times = read_times(column, options)
+    return column, times, placeholder_times(column, times.values, times.clock, ~times.is_invalid)
 
 
 def refuse_no_rows(column: Column) -> None:
@@ -48,18 +134,42 @@ def refuse_no_rows(column: Column) -> None:
         )
 
 
-def valid_rows(faults: Sequence[tuple[Column, np.ndarray, str]], drop_invalid: bool) -> np.ndarray:
-    """Mark the rows without a fault. Each fault is a column, a mask and a description; it is refused or noted."""
-    is_valid = ~np.any([mask for _, mask, _ in faults], axis=0)
-    for column, mask, problem in faults:
+def valid_rows(
+    time: tuple[Column, Times, np.ndarray] | None, names: dict[str, tuple[Column, np.ndarray]], drop_invalid: bool
+) -> np.ndarray:
+    """Mark the rows that have a time and all their names, given by role with their indices; refuse or note the rest."""
+    faults = [(column, index < 0, f"no {role}", _fill_advice(index)) for role, (column, index) in names.items()]
+    is_kept = np.ones(len((time or faults[0])[0].values), dtype=bool)
+    if time is not None:
+        column, times, is_placeholder = time
+        is_kept = ~is_placeholder
+        _note_dropped(column, is_placeholder, "a time that missing= names")
+        faults.insert(0, (column, times.is_invalid & is_kept, "an empty or impossible time", times.advice))
+    for column, mask, problem, advice in faults:
         if len(mask) and mask.all():
-            column.refuse(mask, problem, f"Check that it is the right column{_FORMAT_HINT * (problem == BAD_TIME)}.")
-        if not drop_invalid:
-            column.refuse(mask, problem, "Correct them, or leave them out with drop_invalid=True.")
-        if mask.any():
-            column.table.notes.append(
-                f"Dropped {counted(int(mask.sum()), 'row')} with {problem} ({column.rows(mask)})."
+            hint = "; time_format= reads unusual spellings of dates" * problem.endswith("time")
+            column.refuse(mask, problem, f"Check that it is the right column{hint}.")
+        # Dropping is advised for a few broken rows. Many point to a layout or a spelling that was not understood.
+        if mask.sum() > max(2, len(mask) / 4):
+            advice = (
+                advice or "That is too many to be slips: fill in or correct them, or check that it is the right column."
             )
-    if len(is_valid) and not is_valid.any():
+        if not drop_invalid:
+            column.refuse(mask, problem, advice or "Correct them, or leave them out with drop_invalid=True.")
+        _note_dropped(column, mask, problem)
+        is_kept &= ~mask
+    if len(is_kept) and not is_kept.any():
         raise InputError(f"{faults[0][0].table.name} has no valid row.")
-    return is_valid
+    return is_kept
+
+
+def _fill_advice(index: np.ndarray) -> str:
+    """Notice names that stand only in the first of their rows, as merged cells do once they are saved as CSV."""
+    filled = index[index >= 0]
+    is_outline = len(index) - len(filled) > 1 and index[0] >= 0 and pd.Series(filled).is_unique
+    return "If a name holds for the rows below it, repeat it in each." * bool(is_outline)
+
+
+def _note_dropped(column: Column, mask: np.ndarray, problem: str) -> None:
+    if mask.any():
+        column.table.notes.append(f"Dropped {counted(int(mask.sum()), 'row')} with {problem} ({column.rows(mask)}).")

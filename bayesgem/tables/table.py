@@ -3,9 +3,9 @@
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,11 @@ MAX_COLUMNS = 5000
 MAX_BYTES = 4 * 2**30
 TEXT = pd.StringDtype("pyarrow")
 _ROWS_NAMED = 5
-_INDEX_NAME = re.compile(r"(unnamed \d+( \d+)?|index|level 0|\.\.\.1)?")
+_INDEX_NAME = re.compile(r"(unnamed \d+( \d+)?|index|level \d|\.\.\.1)?")
 _ID_NAME = re.compile(
     r"(.* )?(id|ids|uuid|streams?|cases?|patient|subject|participant|person|user|customer|client|account|session|visit"
-    r"|device|machine|unit|host|site|station|trace|sequence|recording|run|trial|episode|batch|experiment|entity)"
+    r"|device|machine|unit|host|site|station|trace|sequence|recording|run|trial|episode|batch|experiment|entity"
+    r"|firm|company|country|store|ticker|school|animal|player|game)"
     r" ?(id|name|no|nr|number|key|#)?"
 )
 
@@ -36,6 +37,7 @@ class FileOptions:
     delimiter: str | None = None
     encoding: str | None = None
     decimal: str | None = None
+    missing: Any = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any], reader: Callable[..., object]) -> "FileOptions":
@@ -47,6 +49,8 @@ class FileOptions:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
+        if self.missing is not None:
+            object.__setattr__(self, "missing", tuple(as_names(self.missing)))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.delimiter is not None and len(self.delimiter) != 1:
@@ -75,6 +79,10 @@ class Table:
         False where every cell is text, as in a CSV file.
     notes : list of str
         What was assumed so far; the functions that read cells add to it.
+    index_levels : tuple of int
+        The columns that are a frame's index.
+    has_decimal_points : bool
+        Whether the format, or a cell's type, says that a point marks decimals.
     """
 
     name: str
@@ -83,9 +91,10 @@ class Table:
     load: Callable[[Sequence[int]], tuple[pd.DataFrame, np.ndarray]]
     locate: Callable[[Sequence[int]], Sequence[object]]
     is_typed: bool
-    decimal: str | None = None
+    options: FileOptions
     notes: list[str] = field(default_factory=list)
-    delimiter: str | None = None
+    index_levels: tuple[int, ...] = ()
+    has_decimal_points: bool = False
 
     def find(self, *names: str) -> int | None:
         """Return the number of the first of these columns that exists, ignoring letter case and spacing."""
@@ -147,15 +156,16 @@ class Column:
     name: str
     values: pd.Series
 
-    @property
+    @cached_property
     def text(self) -> pd.Series:
         """The cells as text, with ``""`` for the missing ones."""
         if self.values.dtype == TEXT and not self.table.is_typed:
             return self.values
         try:
             return self.values.astype(TEXT).fillna("")
-        except UnicodeError as error:
-            raise InputError(f"{self.table.name}, column {quoted(self.name)}: not valid text ({error}).") from None
+        except UnicodeError:  # Bytes, or half of a surrogate pair. An unused column may hold anything.
+            spelled = self.values.map(lambda cell: str(cell).encode(errors="backslashreplace").decode(), "ignore")
+            return spelled.astype(TEXT).fillna("")
 
     def where(self, mask: np.ndarray) -> "Column":
         """Return the rows that a mask selects."""
@@ -178,6 +188,12 @@ class Column:
                 f"{self.table.name}, column {quoted(self.name)}: {counted(int(mask.sum()), 'row')} with {problem}"
                 f"{such_as} ({self.rows(mask)}). {advice}"
             )
+
+
+def as_names(given: object) -> list[str]:
+    """Return a keyword that takes one name or several as a list without repeats."""
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [] if given is None else [given]
+    return list(dict.fromkeys(str(name).strip() for name in names))
 
 
 @lru_cache(maxsize=2 * MAX_COLUMNS)

@@ -1,6 +1,7 @@
 """A column of times: numbers stay numbers, and everything else becomes date-times without loss of precision."""
 
 import datetime
+import re
 import zoneinfo
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,13 +12,16 @@ import pyarrow as pa
 
 from bayesgem.errors import InputError
 from bayesgem.messages import listed, quoted
-from bayesgem.tables.cells import is_missing, is_number, matches, read_numbers
-from bayesgem.tables.dates import CLOCK, parse_dates
+from bayesgem.tables.cells import is_missing, matches
+from bayesgem.tables.dates import CLOCK, Fields, parse_dates
+from bayesgem.tables.numbers import is_number, read_numbers
 from bayesgem.tables.table import TEXT, Column
 
 _NANOSECONDS = {"D": 86_400 * 10**9, "h": 3600 * 10**9, "min": 60 * 10**9, "s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
-_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SAMPLE_SIZE = 1000
+_DOTTED_MONTH = r"(?:0?[1-9]|1[0-2])\.(?:19|20)\d\d|(?:19|20)\d\d\.(?:0[1-9]|1[0-2])"
+ELAPSED = rf"-?\d+ days \+?{CLOCK}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,8 @@ class TimeOptions:
     def __post_init__(self) -> None:
         if self.unit is not None and self.unit not in _NANOSECONDS:
             raise InputError(f"unit must be one of {listed(_NANOSECONDS)}, not {self.unit!r}.")
+        if self.time_format is not None and "%p" in self.time_format and "%I" not in self.time_format:
+            raise InputError(f"time_format={self.time_format!r} would ignore am and pm. Write its hour as %I.")
         if self.timezone is not None:
             try:
                 pd.Timestamp(0, tz=self.timezone)
@@ -54,20 +60,22 @@ class Times:
     timezone : str or None
     clock : ndarray, shape (rows,)
         What the local clock showed; the same as `values` without a time zone.
+    advice : str
+        What to do if an invalid cell may hold a valid time, which must then not be dropped.
     """
 
     values: np.ndarray
     is_invalid: np.ndarray
     timezone: str | None
     clock: np.ndarray
+    advice: str = ""
+
+    def where(self, mask: np.ndarray) -> "Times":
+        return replace(self, values=self.values[mask], is_invalid=self.is_invalid[mask], clock=self.clock[mask])
 
 
-def read_times(column: Column, options: TimeOptions, clock: Column | None = None) -> Times:
-    """Read a column of times, or a column of dates together with a column of clock times."""
-    if clock is not None:
-        dates = column.text.str.replace(r"[ T]00:00(:00)?$", "", regex=True)
-        joined = (dates + " " + clock.text).where(~is_missing(dates) & ~is_missing(clock.text), "")
-        column = replace(column, name=f"{column.name} + {clock.name}", values=joined.astype(TEXT))
+def read_times(column: Column, options: TimeOptions) -> Times:
+    """Read a column of times."""
     values = column.values
     if isinstance(values.dtype, pd.CategoricalDtype):
         return read_times(replace(column, values=pd.Series(values.array.to_numpy(), values.index)), options)
@@ -75,7 +83,7 @@ def read_times(column: Column, options: TimeOptions, clock: Column | None = None
         values = values.dt.start_time
     if values.dtype == object and pd.api.types.infer_dtype(values) == "timedelta":
         values = pd.to_timedelta(values)
-    elif values.dtype.kind == "O" and options.time_format is None and _mostly(column, rf"-?\d+ days \+?{CLOCK}"):
+    elif values.dtype.kind == "O" and options.time_format is None and mostly(column, ELAPSED):
         values = pd.to_timedelta(column.text, errors="coerce")
     if values.dtype.kind == "m":
         column.table.notes.append(f"Column {quoted(column.name)} holds elapsed times; they count from 1970-01-01.")
@@ -83,8 +91,8 @@ def read_times(column: Column, options: TimeOptions, clock: Column | None = None
     if values.dtype.kind == "M":
         if values.dt.tz is None:
             return _from_clock(column, values, None, options.timezone)
-        return _from_instants(values, options.timezone or zone_name(values.dt.tz))
-    if options.time_format is None and (values.dtype.kind in "iuf" or _mostly(column, None)):
+        return _from_instants(values, options.timezone or _zone_name(values))
+    if options.time_format is None and _holds_numbers(column):
         return _from_numbers(column, options)
     if options.time_format is None and holds_clock_times(column):
         raise InputError(
@@ -93,7 +101,11 @@ def read_times(column: Column, options: TimeOptions, clock: Column | None = None
             "one day, give their time_format=, such as '%H:%M:%S'."
         )
     try:
-        return _from_clock(column, *parse_dates(column, options.dayfirst, options.time_format), options.timezone)
+        if options.time_format is not None:
+            return _from_format(column, options.time_format, options.timezone)
+        clock, offsets, has_no_layout = parse_dates(column, options.dayfirst, options.timezone)
+        times = _from_clock(column, clock, clock - offsets if offsets.notna().any() else None, options.timezone)
+        return _with_doubt(times, column, has_no_layout)
     except pd.errors.OutOfBoundsDatetime as error:
         raise InputError(
             f"{column.table.name}, column {quoted(column.name)}: times with nanoseconds must lie in the years 1678 to "
@@ -103,25 +115,30 @@ def read_times(column: Column, options: TimeOptions, clock: Column | None = None
 
 def holds_clock_times(column: Column) -> bool:
     """Tell whether a column holds times of day without dates."""
-    return column.values.dtype.kind == "O" and _mostly(column, CLOCK)
+    return column.values.dtype.kind == "O" and mostly(column, CLOCK)
 
 
 def holds_dates(column: Column) -> bool:
-    """Tell whether a column holds dates or date-times, by its type or by the look of its text."""
+    """Tell whether a column holds dates or date-times, by its type or by the look of its cells."""
     if column.values.dtype.kind in "Mm" or isinstance(column.values.dtype, pd.PeriodDtype):
         return True
-    date = (
-        r"\d{1,4}[./-]\d{1,2}[./-]\d{1,4}\b.*|\d{4}-(?:\d\d|Q\d)|\d{4}Q\d|.*\d[ -][A-Za-z]{3,9}[ -]\d.*|.* \d+, \d{4}.*"
-    )
-    return column.values.dtype.kind == "O" and _mostly(column, date) and not _mostly(column, None)
+    if column.values.dtype.kind in "iuf":
+        return _compact_format(column.values.dropna().to_numpy(float)) is not None
+    if _holds_numbers(column):
+        return _compact_format(pd.to_numeric(_sample(column), errors="coerce").dropna().to_numpy(float)) is not None
+    return 2 * int(Fields(text := _sample(column)).has("year").sum()) > len(text)
 
 
-def zone_name(zone: datetime.tzinfo) -> str:
-    """Return a name by which pandas finds the zone again, or "UTC" if it has none."""
-    if isinstance(zone, datetime.timezone) or str(zone) in zoneinfo.available_timezones():
-        offset = zone.utcoffset(None)
-        return str(datetime.timezone(offset)) if isinstance(zone, datetime.timezone) and offset else str(zone)
-    return "UTC"
+def mostly(column: Column, pattern: str) -> bool:
+    """Tell whether most of the filled cells match the pattern. The rest then count as invalid."""
+    return 2 * int(matches(text := _sample(column), pattern).sum()) > len(text)
+
+
+def _holds_numbers(column: Column) -> bool:
+    if column.values.dtype.kind in "iuf":
+        return True
+    text = _sample(column)
+    return 2 * int(is_number(text).sum()) > len(text) and not matches(text, _DOTTED_MONTH).all()
 
 
 def _sample(column: Column) -> pd.Series:
@@ -129,10 +146,37 @@ def _sample(column: Column) -> pd.Series:
     return text[~is_missing(text)]
 
 
-def _mostly(column: Column, pattern: str | None) -> bool:
-    """Tell whether most of the filled cells match the pattern, or are numbers. The rest then count as invalid."""
-    text = _sample(column)
-    return 2 * int((is_number(text) if pattern is None else matches(text, pattern)).sum()) > len(text)
+def _zone_name(instants: pd.Series) -> str:
+    """Return a name by which pandas finds the zone again. dateutil's zones have none, so they go by their offsets."""
+    zone, names = instants.dt.tz, zoneinfo.available_timezones()
+    if str(zone) in names:
+        return str(zone)
+    if (offset := zone.utcoffset(None)) is not None:
+        return str(datetime.timezone(offset))
+    probes = pd.concat([instants.dropna().iloc[:: len(instants) // _SAMPLE_SIZE + 1], instants.dropna().iloc[-1:]])
+    probes = pd.DatetimeIndex(pd.concat([probes + pd.Timedelta(days=days) for days in (0, 91, 182, 273)]))
+    for name in sorted(names, key=lambda name: (-len(name) * (name in repr(zone)), "/" not in name, name)):
+        if probes.tz_convert(name).tz_localize(None).equals(probes.tz_localize(None)):
+            return name
+    return "UTC"
+
+
+def _with_doubt(times: Times, column: Column, is_unread: np.ndarray) -> Times:
+    is_doubtful = is_unread.any() and matches(column.where(is_unread).text, r".*\d.*\d.*").any()
+    return replace(times, advice="Spell them like the others, or give their time_format=.") if is_doubtful else times
+
+
+def _from_format(column: Column, time_format: str, timezone: str | None) -> Times:
+    text = column.text.str.strip()
+    codes, distinct = pd.factorize(text.where(matches(text, r".*\d.*"), ""))  # pandas would read "now" as a time.
+    try:
+        parsed = pd.to_datetime(distinct, format=time_format, utc=True, errors="coerce").tz_localize(None)
+    except (ValueError, re.error) as error:
+        raise InputError(f"time_format={time_format!r} is not a strptime format ({error}).") from None
+    clock = pd.Series(parsed[codes], text.index)
+    times = _from_clock(column, clock, clock if "%z" in time_format.lower() else None, timezone)
+    shapes = text.str.replace(r"\d", "0", regex=True) if times.is_invalid.any() else text[:0]
+    return _with_doubt(times, column, ~shapes.isin(shapes[~times.is_invalid[: len(shapes)]]).to_numpy(bool))
 
 
 def _from_numbers(column: Column, options: TimeOptions) -> Times:
@@ -150,24 +194,25 @@ def _from_numbers(column: Column, options: TimeOptions) -> Times:
         return _from_instants(instants.dt.tz_localize("UTC"), options.timezone)
     if (compact := _compact_format(numbers[~is_invalid])) is not None:
         column.table.notes.append(f"The numbers in column {quoted(column.name)} were read as dates ({compact}).")
-        digits = pd.Series(np.where(is_invalid, 0, numbers).astype(np.int64), column.values.index)
+        digits = pd.Series(np.where(is_invalid, 0, numbers).astype(np.int64), column.values.index).astype(TEXT)
         return read_times(replace(column, values=digits), replace(options, time_format=compact))
     if options.timezone is not None:
         raise InputError("timezone= needs date-times, but the times are numbers. If they count from 1970, give unit=.")
-    return Times(numbers, is_invalid, None, numbers)
+    return _with_doubt(Times(numbers, is_invalid, None, numbers), column, is_invalid)
 
 
 def _compact_format(numbers: np.ndarray) -> str | None:
     """Recognise dates such as 20240131, which as numbers would jump by 70 at the end of a month."""
-    sample = np.unique(numbers[:: len(numbers) // _SAMPLE_SIZE + 1])
-    if len(sample) < 3 or (sample % 1).any() or not 1e5 < sample[0] <= sample[-1] < 1e14:
+    sample = numbers[:: len(numbers) // _SAMPLE_SIZE + 1]
+    sample = np.unique(sample[np.isfinite(sample)])
+    if len(sample) < 3 or (sample % 1).any() or not 1e5 < sample[len(sample) // 10] <= np.abs(sample).max() < 1e14:
         return None
     text = pd.Series(sample.astype(np.int64)).astype(TEXT)
-    n_digits = len(text.iloc[0])
+    n_digits = len(text.iloc[len(text) // 2])
     day = r"(?:0[1-9]|[12]\d|3[01])(?:[0-2]\d(?:[0-5]\d){1,2})?" if n_digits > 6 else ""
     is_date = matches(text, rf"(?:19|20)\d\d(?:0[1-9]|1[0-2]){day}")
-    # Short numbers need more evidence; those inside one month or year are the same either way, and stay numbers.
-    is_telling = text.str[:6].nunique() > {6: 12, 8: 1}.get(n_digits, 0)
+    # Short numbers need more evidence; ten digits may also be epoch seconds.
+    is_telling = text.str[:8].nunique() > {6: 12, 10: 1}.get(n_digits, 0)
     return _COMPACT_FORMATS.get(n_digits) if is_telling and is_date.mean() > 0.9 else None
 
 
@@ -201,7 +246,11 @@ def _from_clock(column: Column, clock: pd.Series, instants: pd.Series | None, ti
         placed = _localized(column, clock if instants is None else clock.where(instants.isna()), timezone)
         if instants is not None:
             placed = instants.dt.tz_localize("UTC").dt.tz_convert(timezone).fillna(placed)
-        return _from_instants(placed, timezone)
+        is_skipped = (placed.isna() & clock.notna()).any()
+        advice = f"Clocks in {timezone} skip that hour in spring. If these did not, leave timezone= out." * bool(
+            is_skipped
+        )
+        return replace(_from_instants(placed, timezone), advice=advice)
     if instants is None:
         values = _to_array(clock)
         return Times(values, np.isnat(values), None, values)
@@ -211,7 +260,7 @@ def _from_clock(column: Column, clock: pd.Series, instants: pd.Series | None, ti
         "Say where those times were taken with timezone=, such as timezone='UTC' or 'Europe/Berlin'.",
     )
     offsets = (clock - instants).dropna().unique()
-    zone = zone_name(datetime.timezone(offsets[0])) if len(offsets) == 1 else "UTC"
+    zone = str(datetime.timezone(offsets[0])) if len(offsets) == 1 else "UTC"
     values = _to_array(instants)
     return Times(values, np.isnat(values), zone, _to_array(clock))
 

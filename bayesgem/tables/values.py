@@ -1,13 +1,15 @@
 """The values of variables and covariates: numbers, or the levels of a category."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bayesgem.messages import listed, quoted
-from bayesgem.tables.cells import is_missing, is_number, read_names, read_numbers
+from bayesgem.tables.cells import is_missing, matches, read_names
+from bayesgem.tables.numbers import MAX_LEVELS, is_number, read_numbers
+from bayesgem.tables.placeholders import is_declared, refuse_codes
 from bayesgem.tables.table import TEXT, Column
 
 _TRUTH = dict.fromkeys(("false", "no", "f", "n", "falsch", "nein", "faux", "non", "falso", "nee", "0"), 0)
@@ -49,7 +51,8 @@ class Values:
     def as_truth(self) -> "Values | None":
         """Return a yes/no or true/false column with one spelling per answer and "no" first; None for any other."""
         truth = [_TRUTH.get(level.lower(), -1) for level in self.levels]
-        if not truth or min(truth) < 0:
+        letters = {level.lower() for level in self.levels if len(level) == 1 and level.isalpha()}
+        if not truth or min(truth) < 0 or not (letters <= set("yn") or letters <= set("tf")):
             return None
         spellings = dict(zip(truth, self.levels, strict=True))
         return Values(_look_up(self.numbers, truth), (spellings.get(0, "no"), spellings.get(1, "yes")))
@@ -57,23 +60,35 @@ class Values:
 
 def read_values(columns: Sequence[Column]) -> list[Values]:
     """Read columns of one table. A stray word among numbers is an error, and does not make a category of them."""
+    columns = [_without_declared(column) for column in columns]
     values = {i: _read_levels(column) for i, column in enumerate(columns) if _holds_words(column)}
     numeric = {i: column for i, column in enumerate(columns) if i not in values}
     for (i, column), (numbers, is_text) in zip(numeric.items(), read_numbers(list(numeric.values())), strict=True):
-        column.refuse(is_text, "text in place of a number", "Correct them, or empty the cells to mark them as missing.")
+        column.refuse(is_text, "text in place of a number", "Correct them, or name them as missing with missing=.")
         column.refuse(np.isinf(numbers), "an infinite value", "Correct them, or mark them as missing (NaN or empty).")
-        values[i] = Values(numbers.astype(float, copy=False))
+        numbers = np.where(is_declared(column, numbers), np.nan, numbers)
+        refuse_codes(column, numbers)
+        values[i] = Values(numbers)
     return [values[i] for i in range(len(columns))]
 
 
+def _without_declared(column: Column) -> Column:
+    if not column.table.options.missing or column.values.dtype.kind != "O":
+        return column
+    return replace(column, values=column.values.mask(is_declared(column), None if column.table.is_typed else ""))
+
+
 def _holds_words(column: Column) -> bool:
-    if isinstance(column.values.dtype, pd.CategoricalDtype) or column.values.dtype.kind in "bMm":
-        return True
-    if column.values.dtype.kind != "O":
+    if isinstance(dtype := column.values.dtype, pd.CategoricalDtype):
+        return len(dtype.categories) <= MAX_LEVELS or dtype.categories.dtype.kind not in "iuf"
+    if dtype.kind != "O":
+        return dtype.kind in "bMm"
+    if matches(column.text[:_SAMPLE_SIZE], r"-?\d+[.,]\d+").sum() > MAX_LEVELS:
         return False
-    text = column.text[column.text != ""]
-    text = text.iloc[:: len(text) // _SAMPLE_SIZE + 1].str.strip()
-    text = text[~is_missing(text) | (text.str.lower() == "none")]
+    for step in (len(column.values) // _SAMPLE_SIZE + 1, 1):  # A sample is enough, unless the column is nearly empty.
+        text = column.text.iloc[::step].str.strip()
+        if len(text := text[~is_missing(text) | (text.str.lower() == "none")]) > MAX_LEVELS:
+            break
     is_word = ~is_number(text)
     if text[is_word].str.lower().isin(_TRUTH).all() and text[~is_word].isin(("0", "1")).all():
         return bool(is_word.any())

@@ -35,7 +35,7 @@ def test_a_slower_sensor_and_a_code_for_missing_are_named():
         fit = bg.fit_dbn(series.assign(wind=series["wind"].where(series.index % 2 == 0)), max_lag=2)
     assert edge_set(fit, above=0.4) == CATCHMENT_EDGES
     with pytest.warns(bg.DataWarning, match="'river', in row 101"):
-        bg.fit_dbn(series.assign(river=series["river"].mask(series.index == 100, -9999)), max_lag=2)
+        bg.fit_dbn(series.assign(river=series["river"].mask(series.index == 100, -9999)), max_lag=2, missing=[])
 
 
 @pytest.mark.parametrize("offset", [0, 300])

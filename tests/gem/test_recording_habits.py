@@ -54,7 +54,7 @@ def test_streams_cut_by_their_number_of_events_make_no_edges(least, most):
 def test_events_in_an_outage_can_be_dropped_and_instants_given_as_in_the_file():
     frame = pd.DataFrame({"time": [10, 50, 90], "label": "A"})
     spans = pd.DataFrame({"start": [0, 60], "end": [40, 100]})
-    with pytest.raises(bg.InputError, match="drop_invalid=True"):
+    with pytest.raises(bg.InputError, match="outside the declared spans"):
         bg.read_events(frame, unit="s", spans=spans)
     log = bg.read_events(frame, unit="s", spans=spans, drop_invalid=True)
     assert (log.n_events, log.between(end=80).n_events) == (2, 1)

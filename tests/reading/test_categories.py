@@ -43,9 +43,9 @@ def test_answers_are_ones_and_zeros(yes, no):
     "cells", [[f"seen by no. {i}, fine" for i in range(8)], ["", "", "checked", "", "", "", "checked", ""], "plant 7"]
 )
 def test_free_text_is_left_out_with_a_note(cells, write):
-    series = bg.read_series(write(FRAME.assign(remark=cells).to_csv(index=False)))
+    series = bg.read_series(write(FRAME.assign(info=cells, remarks=["ok", "see the log"] * 4).to_csv(index=False)))
     assert series.variables == ("load", "mode")
-    assert "Left out 'remark'" in series.summary()
+    assert "Left out 'info'" in series.summary()
 
 
 def test_recordings_are_aligned_by_the_names_of_their_levels():

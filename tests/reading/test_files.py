@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesgem as bg
+from bayesgem.knowledge import resolve
 from bayesgem.tables import delimited, table
 
 CLEAN = "stream,time,label\na,1.5,café\na,2.25,tea\nb,1000.5,café\nb,0.125,tea\n"
@@ -72,6 +73,13 @@ SAVED = {
     "trailing separators": each_line(lambda n, line: line + "," * (n > 0)),
     "short rows": each_line(lambda n, line: line + ",note" * (n < 2)),
     "joined files": CLEAN.replace("\nb,1000", "\nstream,time,label\nb,1000"),
+    "colour codes in an unused column": each_line(lambda n, line: f"{line},\x1b[31mnote {n}\x1b[0m"),
+    "a long text in an unused column": each_line(lambda n, line: f'{line},"{"ab, " * 35_000 * (n == 2)}note"'),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "units": CLEAN.replace("\n", "\n,(s),\n", 1),
+    "a code fence": f"```csv\n{CLEAN}```\n",
+    "a total": CLEAN + "Total,1004.375,\n",
+    "a remark at the foot": CLEAN + "\nSource: the ward's book\n",
     "line break in an unused cell": each_line(lambda n, line: line + (',"x\ny"' if n else ",note")),
 }
 
@@ -163,8 +171,13 @@ def test_names_are_kept_as_typed(suffix, tmp_path):
     assert log.labels == log.streams == tuple(sorted(NAMES))
 
 
-def test_two_ways_to_store_an_accent_are_one_label(write):
-    assert bg.read_events(write(CLEAN.replace("é", "e\u0301", 1))).labels == ("café", "tea")
+@pytest.mark.parametrize(
+    "twin", ["cafe\u0301 noir", "café\u00a0noir", "\x1b[1mcafé noir\x1b[0m", "café noir\0", "\u200bcafé noir "]
+)
+def test_spellings_that_look_alike_are_one_label(twin, write):
+    log = bg.read_events(write(CLEAN.replace("café", "café noir").replace("café noir", twin, 1)))
+    assert log.labels == ("café noir", "tea")
+    assert resolve(bg.Forbid(cause=twin, effect="tea"), log.labels) == (bg.Forbid(cause="café noir", effect="tea"),)
 
 
 def test_another_code_page_can_be_named(write):
@@ -188,6 +201,7 @@ def test_another_code_page_can_be_named(write):
         ("Title\n\n" + CLEAN + "\nb,,tea\n", r"1 row with an empty or impossible time \(row 9\).*drop_invalid=True"),
         (CLEAN + "b,7,\nb,8, \n", r"2 rows with no label \(rows 6, 7\)"),
         (CLEAN + ",7,tea\n", r"1 row with no stream \(row 6\)"),
+        (CLEAN.encode() + "b,7,café\n".encode("cp1252"), "not all UTF-8"),
         (bytes(range(256)) * 4, "data.csv"),
     ],
 )
@@ -200,6 +214,11 @@ def test_a_bad_file_gets_a_message_with_the_cause(content, message, write):
 def test_a_file_that_is_not_what_its_extension_says(name, write):
     with pytest.raises(bg.InputError, match="cannot be read"):
         events(write(CLEAN, name))
+
+
+@pytest.mark.parametrize("last", ["Max,7,tea,", "total,7,tea,", "count cells,7,5,", "mean,7,5,x"])
+def test_a_last_row_that_only_sounds_like_a_total_is_kept(last, write):
+    assert len(events(write(each_line(lambda n, line: f"{line},note {n}") + last))) == 5
 
 
 def test_a_missing_file_suggests_its_neighbour(write):
@@ -234,6 +253,7 @@ def test_sources_past_the_limits_are_refused(write, monkeypatch):
     for source in (FRAME, write(CLEAN)):
         with pytest.raises(bg.InputError, match="limit of 3 rows"):
             events(source)
+    monkeypatch.undo()
     monkeypatch.setattr(table, "MAX_BYTES", 1000)
     with pytest.raises(bg.InputError, match="GiB, uncompressed"):
         events(write(gzip.compress(CLEAN.encode() * 100), "log.csv.gz"))

@@ -193,7 +193,6 @@ def test_missing_values_in_any_spelling(write):
         (FRAME.set_axis(["a", "a"], axis=1), "2 different columns named 'a'"),
         (FRAME.iloc[:0], "no rows"),
         (FRAME.assign(subject=[1, 2] * 12), "recording='subject'"),
-        (pd.concat([FRAME, FRAME], keys=[1, 2]), "recording='id'"),
         (np.zeros((5, 200)), "transpose"),
         (np.zeros((2000, 501)), "limit of 500"),
         (np.zeros((3, 10**6)), "transpose"),
@@ -218,4 +217,4 @@ def test_values_survive_a_file_to_the_last_digit(tmp_path_factory, values, marks
     frame = pd.DataFrame(values, columns=["a", "b"]).assign(time=np.arange(len(values)) + 0.5)
     path = tmp_path_factory.getbasetemp() / "values.csv"
     frame.iloc[random.sample(range(len(frame)), len(frame))].to_csv(path, sep=marks[0], decimal=marks[1])
-    np.testing.assert_array_equal(bg.read_series(path).values, values)
+    np.testing.assert_array_equal(bg.read_series(path, missing=[]).values, values)

@@ -2,6 +2,7 @@
 
 import datetime
 
+import dateutil.tz
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -28,6 +29,13 @@ SPELLINGS = [
     "%d-%b-%y %H:%M:%S",
     "%B %d, %Y %I:%M:%S %p",
     "%a %b %d %H:%M:%S %Y",
+    "%A, %d %B %Y at %I:%M:%S%p",
+    "%d/%m/%Y %I.%M.%S %p",
+    "%d%b%Y:%H:%M:%S",
+    "%d/%b/%Y:%H:%M:%S",
+    "%Y-%m-%d_%H-%M-%S",
+    "%I:%M:%S %p, %b %d, %Y",
+    "%G-W%V-%uT%H:%M:%S",
 ]
 
 
@@ -53,8 +61,8 @@ def test_a_date_is_read_right_or_refused_as_ambiguous(instants, spelling):
         with pytest.raises(bg.InputError, match="dayfirst="):
             times(text)
     else:
-        assert times(text) == sorted(instants)
-    assert times(text, dayfirst=spelling.startswith("%d")) == sorted(instants)
+        assert times(text, missing=[]) == sorted(instants)
+    assert times(text, dayfirst=spelling.startswith("%d"), missing=[]) == sorted(instants)
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
@@ -138,8 +146,12 @@ def test_day_and_month_in_either_order():
         "5 March",
         "17",
         "2024",
-        "2024-01-05 10:00 EST",
-        "2024-01-05 10:00 MSK",
+        "2024-01-05 10:00 in the evening",
+        "2024-01-05 13:00 am",
+        "2024-01-05 24:01",
+        "2024-01-05 10:60",
+        "2024-01",
+        "2024-01-05 to 2024-01-06",
         None,
     ],
 )
@@ -163,3 +175,113 @@ def test_date_and_time_of_day_in_two_columns():
 def test_bad_options_are_named(options):
     with pytest.raises(bg.InputError, match=next(iter(options))):
         times(["2024-01-01"], **options)
+
+
+@pytest.mark.parametrize("halves", [("am", "pm"), ("a.m.", "p.m."), ("A.M.", "P.M."), ("a. m.", "p. m."), ("a", "p")])
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %I:%M ", "%Y-%m-%d %I:%M", "%b %d, %Y %I:%M\u202f"])
+def test_the_afternoon_is_never_lost(spelling, halves):
+    instants = pd.date_range("2024-01-13 03:10", periods=200, freq="50min")
+    assert times([when.strftime(spelling) + halves[when.hour >= 12] for when in instants]) == list(instants)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("13/1/2024 3:10p.m.", "2024-01-13 15:10"),
+        ("13 Jan 2024 3pm", "2024-01-13 15:00"),
+        ("January 13th, 2024 12:05 AM", "2024-01-13 00:05"),
+        ("31.12.2024 24:00", "2025-01-01"),
+        ("2024-02-28T24:00:00", "2024-02-29"),
+        ("13. März 2024, 15:10 Uhr", "2024-03-13 15:10"),
+        ("13 févr. 2024 15h10", "2024-02-13 15:10"),
+        ("13 de enero de 2024", "2024-01-13"),
+        ("2024年1月13日 15:10", "2024-01-13 15:10"),
+        ("2024-01-13 1510", "2024-01-13 15:10"),
+        ("2024-01-13 15:10:00.25", "2024-01-13 15:10:00.250"),
+        ("2024-01-13 15:10 CET", "2024-01-13 14:10Z"),
+        ("Sat Jul 13 15:10:00 CEST 2024", "2024-07-13 13:10Z"),
+        ("7/13/2024 3:10 PM EDT", "2024-07-13 19:10Z"),
+        ("Sat Jan 13 2024 15:10:00 GMT+0100 (Central European Standard Time)", "2024-01-13 14:10Z"),
+        ("2024-01-13T15:10-03:30[America/St_Johns]", "2024-01-13 18:40Z"),
+        ("2021-W01", "2021-01-04"),
+        ("2020W53", "2020-12-28"),
+        ("KW 1/2020", "2019-12-30"),
+        ("Q3 2005", "2005-07-01"),
+        ("2005-Q4", "2005-10-01"),
+        ("2Q05", "2005-04-01"),
+        ("January 2015", "2015-01-01"),
+        ("Sept-21", "2021-09-01"),
+        ("2021M02", "2021-02-01"),
+        ("02.2021", "2021-02-01"),
+    ],
+)
+def test_single_spellings(text, expected):
+    assert times([text]) == [pd.Timestamp(expected)]
+
+
+def test_abbreviations_tell_the_two_autumn_hours_apart():
+    instants = pd.date_range("2024-10-27", periods=6, freq="h", tz="Europe/Berlin")
+    assert times(instants.strftime("%d.%m.%Y %H:%M %Z")[::-1]) == list(instants)
+    with pytest.raises(bg.InputError, match=r"several meanings.*timezone="):
+        times(["2024-01-13 15:10 IST"])
+    assert times(["2024-01-13 15:10 IST"], timezone="Asia/Kolkata") == [pd.Timestamp("2024-01-13 09:40Z")]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (pd.date_range("2024-01-01", periods=45).strftime("%b-%d"), {}, "a day but no year"),
+        (pd.date_range("2024-01-01", periods=45).strftime("%y/%m/%d"), {}, "start or end with its year"),
+        (["2021-W52", "2021-W53"], {}, "impossible time, such as '2021-W53'"),
+        (["2024-01-13 03:10 pm"], {"time_format": "%Y-%m-%d %H:%M %p"}, "would ignore am and pm"),
+    ],
+)
+def test_what_only_looks_like_a_known_spelling_is_refused(text, options, message):
+    with pytest.raises(bg.InputError, match=message):
+        times(text, **options)
+
+
+@pytest.mark.parametrize("name", ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"])
+def test_a_dateutil_zone_is_kept(name):
+    log = bg.read_events(pd.DataFrame({"time": INSTANTS.tz_localize(dateutil.tz.gettz(name)), "label": "x"}))
+    assert log.timezone == name
+    assert list(log.to_frame()["time"].dt.tz_localize(None)) == list(INSTANTS)
+
+
+@pytest.mark.parametrize("zone", [dateutil.tz.tzoffset(None, 19_800), dateutil.tz.tzlocal()])
+def test_a_zone_without_a_name_keeps_its_clock(zone):
+    aware = pd.date_range("2024-01-01", periods=9, freq="45D", tz="UTC").tz_convert(zone)
+    assert list(map(str, times(aware))) == list(map(str, aware))
+
+
+HOURLY = pd.date_range("2024-01-13", periods=72, freq="h")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Date": HOURLY.strftime("%d/%m/%Y"), "Hour": HOURLY.hour},
+        {"Datum": HOURLY.strftime("%Y%m%d").astype(int), "Std": HOURLY.hour},
+        {"date": HOURLY.date, "time": HOURLY.hour},
+        {"date": (HOURLY - pd.Timedelta("1h")).normalize(), "HE": (HOURLY.hour - 1) % 24 + 1},
+        {"date": HOURLY.normalize(), "time": HOURLY - HOURLY.normalize()},
+        {"date": HOURLY.date, "hhmm": HOURLY.hour * 100},
+        {"day": HOURLY.date, "clock": HOURLY.strftime("%I:%M %p").str.lower().str.replace("m", ".m.")},
+        {"year": HOURLY.year, "month": HOURLY.month, "day": HOURLY.day, "hour": HOURLY.hour},
+    ],
+    ids=lambda columns: "+".join(columns),
+)
+def test_a_time_in_several_columns(columns, write):
+    frame = pd.DataFrame(columns).assign(y=np.sin(range(72)))[::-1]
+    for source in (frame, write(frame.to_csv(index=False))):
+        for options in ({}, {"time": list(columns)}):
+            series = bg.read_series(source, **options)
+            assert (series.variables, list(series.index)) == (("y",), list(HOURLY))
+    assert bg.read_events(frame.assign(label="x")).to_frame()["time"].tolist() == list(HOURLY)
+
+
+def test_small_numbers_beside_dates_may_or_may_not_be_hours():
+    frame = pd.DataFrame({"date": "2024-01-13", "time": [8, 9, 15], "label": "x"})
+    with pytest.raises(bg.InputError, match=r"time=\['date', 'time'\], or time='time'"):
+        bg.read_events(frame)
+    assert bg.read_events(frame, time="time").times.tolist() == [8, 9, 15]

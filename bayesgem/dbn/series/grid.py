@@ -15,7 +15,8 @@ _TOLERANCE = 0.25
 # After a pause of this many steps a logger may resume off the earlier grid.
 _RESTART_STEPS = 5
 _MAX_SHARE_OF_RESTARTS = 0.05
-_DAY = np.timedelta64(1, "D")
+_DAY, _HOUR = np.timedelta64(24, "h"), np.timedelta64(1, "h")
+_WEEK = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 def place_on_grid(
@@ -44,8 +45,9 @@ def place_on_grid(
     refuse(
         is_repeat,
         counted(int(is_repeat.sum()), "repeated time"),
-        "Keep one row per time. If the rows are from several recordings, name their column with recording=; "
-        "if the column is not the time, name the right one with time=, or give time=False.",
+        "If the rows are from several recordings, name their column with recording=; if each has one variable, name "
+        "the columns of names and values with long=; if the clock went back from summer time, name its timezone=; "
+        "if the column is not the whole time, name the right ones with time=.",
     )
 
     ticks, to_step = _ticks(times, clock, is_inside)
@@ -59,7 +61,7 @@ def place_on_grid(
     is_restart = is_off & (jumps >= _RESTART_STEPS)
     is_off &= ~is_restart if is_restart.mean() <= _MAX_SHARE_OF_RESTARTS else True
     advice = (
-        "Resample it to one step, or give time=False to take the rows as equally spaced in their order. "
+        "Resample it to one step, or give time=False to take the rows as equally spaced, oldest first. "
         "A rising column with a name such as 't' is taken for the time unless you do."
     )
     usual_step = f"the usual step of {to_step(step)}"
@@ -85,20 +87,33 @@ def _ticks(times: np.ndarray, clock: np.ndarray, is_inside: np.ndarray) -> tuple
         return times, lambda length: int(length) if length == int(length) else float(length)
     unit = np.datetime_data(times.dtype)[0]
     intervals = np.diff(clock)[is_inside]
-    if intervals.min() < _DAY:
+    whole_days = (intervals + _DAY // 2) // _DAY
+    # Summer time moves a daily reading by an hour in UTC, perhaps across midnight.
+    slips = intervals - whole_days * _DAY
+    is_slipping = (
+        np.isin(np.abs(slips) / _HOUR, (0, 1)).all() and np.ptp((clock - clock[-1] + _DAY // 2) % _DAY) <= _HOUR
+    )
+    if intervals.min() < _DAY - _HOUR * is_slipping:
         return times.view(np.int64), lambda length: pd.Timedelta(round(length), unit)
 
+    if is_slipping:
+        clock = clock[-1] + (clock - clock[-1] + _DAY // 2) // _DAY * _DAY
+        intervals = whole_days * _DAY
     days = clock.astype("M8[D]")
     calendar = pd.DatetimeIndex(clock)
     # The first or last business day of a month moves by up to three days.
     keeps_day = min(np.ptp(calendar.day), np.ptp(calendar.days_in_month - calendar.day)) <= 3
     if keeps_day and intervals.min() >= 25 * _DAY and not (intervals == 28 * _DAY).all():
         return clock.astype("M8[M]").view(np.int64), lambda length: _months(calendar, round(length))
-    if np.is_busday(days).all() and not (intervals % _DAY).any():
-        business_days = np.busday_count(days.min(), days)
+    # A working week need not be Monday to Friday, least of all in UTC, but another must show for some weeks.
+    week = np.isin(range(7), calendar.day_of_week)
+    is_usual = not week[5:].any()
+    if (is_usual or (4 < week.sum() < 7 and len(days) >= 20)) and not (intervals % _DAY).any():
+        mask = " ".join(np.array(_WEEK)[slice(5) if is_usual else week])
+        business_days = np.busday_count(days.min(), days, mask)
         jumps = np.diff(business_days)[is_inside]
         if np.median(jumps) == 1 and ((jumps == 1) & (intervals > _DAY)).any():
-            return business_days, lambda _: pd.offsets.BusinessDay()
+            return business_days, lambda _: pd.offsets.BDay() if is_usual else pd.offsets.CDay(weekmask=mask)
     # Whole days are regular on the local clock, unless the source itself counted them in UTC.
     regular = clock if (np.diff(times)[is_inside] % _DAY).any() else times
     return regular.astype(times.dtype).view(np.int64), lambda length: pd.Timedelta(round(length), unit)

@@ -9,28 +9,31 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesgem.dbn.series.columns import RECORDING_NAMES, TIME_NAMES, Rows, read_rows
 from bayesgem.dbn.series.grid import place_on_grid, positions
+from bayesgem.dbn.series.layout import RECORDING_NAMES, Roles
+from bayesgem.dbn.series.rows import Rows, read_rows
 from bayesgem.dbn.series.series import Series
 from bayesgem.errors import InputError
 from bayesgem.messages import counted, listed, quoted
 from bayesgem.tables import FileOptions, Source, Table, TimeOptions, is_source, open_table
 from bayesgem.tables.instants import check_same_kind
-from bayesgem.tables.roles import TimeColumns, given_names
+from bayesgem.tables.numbers import MAX_LEVELS
+from bayesgem.tables.roles import TIME_NAMES, TimeColumns, given_names
 from bayesgem.tables.table import check_size
 from bayesgem.tables.values import Values
 
 # Wider than this, and with far fewer rows than columns, a table is almost surely the wrong way round.
 _MAX_WIDTH_OF_SHORT_TABLE = 30
-MAX_LEVELS = 30
 
 
 def read_series(
     source: Source | np.ndarray | Sequence[Any] | Mapping[str, Any] | Series,
     *,
     time: TimeColumns | Literal[False] = None,
-    recording: str | Literal[False] | None = None,
+    recording: str | Sequence[str] | Literal[False] | None = None,
     variables: Sequence[str] | None = None,
+    long: Sequence[str] | Literal[False] | None = None,
+    missing: object = None,
     unit: str | None = None,
     dayfirst: bool | None = None,
     time_format: str | None = None,
@@ -46,15 +49,21 @@ def read_series(
         A path (CSV, TSV, compressed CSV, Parquet, xlsx), a pandas or Polars data frame, or a 2-D array, whose
         variables are named x0, x1, ... A list or dictionary of these holds one recording each.
     time
-        The time column, or the columns of the date and of the time of day. A column named time, timestamp, datetime
-        or date is found unasked, and so is the only column of dates. With ``time=False``, or without such a column,
-        the rows are taken as equally spaced.
+        The time column, or several, such as the date and the hour. A column named time, timestamp, datetime or date is
+        found unasked, and so are dates under any name. With ``time=False``, or without such a column, the rows are
+        taken as equally spaced.
     recording
-        The column that tells recordings apart; one named recording is found unasked. ``recording=False`` says that
-        there is none.
+        The column or columns that tell recordings apart. One named recording is found unasked, and so are the outer
+        levels of a MultiIndex. ``recording=False`` says that there is none.
     variables
         The columns to use; by default all others. For an array, it can also give the columns their names.
         Text with up to 30 values is a category, yes/no and true/false are 1 and 0, and free text is left out.
+    long
+        For a table with one row per time and variable, the columns of the names and of the values. Columns named like
+        ``["variable", "value"]`` are found unasked; ``long=False`` says that the table is wide.
+    missing
+        Values that stand for a missing one, such as ``[-9999, "ERR"]``. Other values that look like such codes are
+        refused, unless this is ``[]``.
     unit, dayfirst, time_format, timezone, drop_invalid, **file_options
         As for `read_events`.
 
@@ -77,18 +86,23 @@ def read_series(
     {'valve': ('open', 'shut')}
     """
     names = None if variables is None else [str(v) for v in ([variables] if isinstance(variables, str) else variables)]
-    layout = FileOptions.from_keywords(file_options, read_series)
+    layout = FileOptions.from_keywords(file_options | {"missing": missing}, read_series)
     if isinstance(source, Series):
+        if missing is not None:
+            raise InputError("This series is read already. Give missing= with its source.")
         return source if names is None else _with_variables(source, names)
     options = TimeOptions(unit=unit, dayfirst=dayfirst, time_format=time_format, timezone=timezone)
-    expected = [*given_names(time, recording, names), *TIME_NAMES, *RECORDING_NAMES]
+    if long and len(given_names(long)) != 2:
+        raise InputError(f"long= takes two columns, those of the variables' names and of their values; not {long!r}.")
+    roles = Roles(time=time, recording=recording, variables=names, long=long)
+    expected = [*given_names(time, recording, names, long), *TIME_NAMES, *RECORDING_NAMES]
     sources = _by_recording(source)
     parts = {}
     for name, item in sources.items():
         table = _open(item, expected, names, layout)
         if len(sources) > 1 and not isinstance(item, str | os.PathLike):
             table = replace(table, name=f"Recording {name}")
-        parts[name] = read_rows(table, time, recording, names, options, drop_invalid)
+        parts[name] = read_rows(table, roles, options, drop_invalid)
     series = _without_free_text(_joined(parts), is_chosen=names is not None)
     n_rows, width = series.values.shape
     if names is None and width > max(_MAX_WIDTH_OF_SHORT_TABLE, 2 * n_rows):
@@ -180,7 +194,7 @@ def _open(source: Any, expected: list[str], names: list[str] | None, options: Fi
         return open_table(pd.DataFrame(array), expected, options)
     if array.ndim != 2:
         raise InputError(f"An array of series must be 2-D, with a row per time; this one has the shape {array.shape}.")
-    check_size("The array", n_columns=array.shape[1])
+    check_size("The array", n_rows=len(array), n_columns=array.shape[1])
     columns = [f"x{i}" for i in range(array.shape[1])]
     if names is not None and len(names) == len(columns) and not set(names) <= set(columns):
         columns = names

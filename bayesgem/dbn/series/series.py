@@ -157,7 +157,7 @@ class Series:
         settings = {name: to_json(getattr(self, name)) for name in names}
         if isinstance(self.step, pd.offsets.BaseOffset):
             months = self.step.kwds.get("months")
-            settings["offset"] = months or self.step.freqstr
+            settings["offset"] = months or self.step.kwds.get("weekmask") or self.step.freqstr
         else:
             settings["step"] = to_json(self.step)
         return Record("series", self._arrays(), settings)
@@ -166,9 +166,12 @@ class Series:
     def from_record(cls, record: Record) -> "Series":
         """Invert `to_record`."""
         values: dict[str, Any] = record.arrays | {name: from_json(value) for name, value in record.settings.items()}
-        if (offset := values.pop("offset", None)) is not None:
-            is_months = isinstance(offset, int)
-            values["step"] = pd.DateOffset(months=offset) if is_months else pd.tseries.frequencies.to_offset(offset)
+        if isinstance(offset := values.pop("offset", None), int):
+            values["step"] = pd.DateOffset(months=offset)
+        elif offset is not None:
+            values["step"] = (
+                pd.offsets.CDay(weekmask=offset) if " " in offset else pd.tseries.frequencies.to_offset(offset)
+            )
         return cls(**values)
 
     def __repr__(self) -> str:

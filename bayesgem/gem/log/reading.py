@@ -22,16 +22,25 @@ from bayesgem.tables import (
     name_key,
     open_table,
     read_names,
-    read_times,
 )
+from bayesgem.tables.cells import joined_names
 from bayesgem.tables.instants import read_duration
-from bayesgem.tables.roles import BAD_TIME, TimeColumns, as_names, given_names, refuse_no_rows, time_columns, valid_rows
+from bayesgem.tables.roles import (
+    TIME_NAMES,
+    TimeColumns,
+    given_names,
+    read_time_columns,
+    refuse_no_rows,
+    time_columns,
+    valid_rows,
+)
+from bayesgem.tables.table import as_names
 
 MAX_LABELS = 1000
 # Past this many labels, a column in which most values occur once is taken for ids.
 _MAX_SINGLE_LABELS = 100
-_TIME_NAMES = ("time", "time:timestamp")
 _LABEL_NAMES = ("label", "concept:name", "Activity")
+_LIFECYCLE_NAMES = ("lifecycle:transition", "lifecycle", "lifecycle_id")
 
 
 def read_events(
@@ -39,7 +48,7 @@ def read_events(
     *,
     stream: str | Literal[False] | None = None,
     time: TimeColumns = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     start: object = None,
     end: object = None,
     spans: Source | None = None,
@@ -51,6 +60,7 @@ def read_events(
     dayfirst: bool | None = None,
     time_format: str | None = None,
     timezone: str | None = None,
+    missing: object = None,
     drop_invalid: bool = False,
     merge_repeats: bool = False,
     **file_options: Any,
@@ -60,11 +70,12 @@ def read_events(
     Parameters
     ----------
     source
-        A path (CSV, TSV, compressed CSV, Parquet, xlsx), a pandas or Polars data frame, or an `EventLog`.
+        A path (CSV, TSV, compressed CSV, Parquet, xlsx, XES), a pandas or Polars data frame, or an `EventLog`.
     stream, time, label
         Column names. Columns named like the keyword are found unasked, and so are the process-mining names
-        (``case:concept:name``, ``time:timestamp``, ``concept:name``; ``Case ID``, ``Activity``). `time` can name two
-        columns, the date and the time of day. A log without a stream column is one stream; ``stream=False`` says so.
+        (``case:concept:name``, ``time:timestamp``, ``concept:name``; ``Case ID``, ``Activity``). `time` can name
+        several columns, such as the date and the hour, and so can `label`. A ``lifecycle:transition`` other than
+        complete joins the label unasked. A log without a stream column is one stream; ``stream=False`` says so.
     start, end
         When the observation of every stream began and ended. By default, at its first and last event.
     spans
@@ -85,6 +96,9 @@ def read_events(
         A ``strptime`` format, for spellings that are not recognised.
     timezone
         The zone of the times that have no UTC offset, such as ``"Europe/Berlin"``.
+    missing
+        Values that stand for a missing time or covariate, such as ``["1970-01-01", -9999]``. Rows with such a time are
+        dropped and counted. Other values that look like placeholders are refused, unless this is ``[]``.
     drop_invalid
         Drop and count rows with an empty or impossible time, label or stream, and events outside the declared spans,
         instead of refusing them.
@@ -114,7 +128,7 @@ def read_events(
     [61.0, 35.0]
     """
     options = TimeOptions(unit=unit, dayfirst=dayfirst, time_format=time_format, timezone=timezone)
-    layout = FileOptions.from_keywords(file_options, read_events)
+    layout = FileOptions.from_keywords(file_options | {"missing": missing}, read_events)
     described, stream_names = as_names(covariates), [*given_names(stream), *STREAM_NAMES]
     if taken := [name for name in described if name in ("stream", "time", "label")]:
         raise InputError(f"A covariate cannot be named {listed(taken)}, like a column of every log. Rename it.")
@@ -123,7 +137,7 @@ def read_events(
             raise InputError("This log is read already. Give unit, dayfirst, time_format or timezone with its source.")
         log, offered = source, list(source.covariates)
     else:
-        expected = [*given_names(stream, time, label), *STREAM_NAMES, *_TIME_NAMES, *_LABEL_NAMES]
+        expected = [*given_names(stream, time, label), *STREAM_NAMES, *TIME_NAMES, *_LABEL_NAMES]
         table = open_table(source, expected, layout)
         # A frame without events still means something if its spans are declared: a stream in which nothing happened.
         may_be_empty = table.is_typed and (spans is not None or (start is not None and end is not None))
@@ -139,7 +153,7 @@ def read_events(
     if spans is None and not log.streams:
         spans, start, end = pd.DataFrame({"start": [start], "end": [end]}), None, None
     if spans is not None:
-        table = open_spans(spans, stream_names)
+        table = open_spans(spans, stream_names, layout.missing)
         log = with_spans(log, table, stream_names, described, options, drop_outside=drop_invalid)
         offered += table.columns
     if covariates is not None:
@@ -160,15 +174,22 @@ def _read_table(
     table: Table,
     stream: str | Literal[False] | None,
     time: TimeColumns,
-    label: str | None,
+    label: str | Sequence[str] | None,
     covariates: Sequence[str],
     options: TimeOptions,
     drop_invalid: bool,
     may_be_empty: bool,
 ) -> EventLog:
-    time_numbers = time_columns(table, time, _TIME_NAMES)
-    label_number = table.require("label", label, _LABEL_NAMES)
-    used = [label_number, *time_numbers]
+    described = covariate_columns(table, covariates)
+    taken = [*described.values(), *map(table.find, given_names(stream, label))]
+    free = [number for number in range(len(table.columns)) if number not in taken]
+    time_numbers, *rivals = time_columns(table, time, free) or [[]]
+    if rivals or not time_numbers:
+        table.require("time", None, ["time"])
+    label_numbers = [table.require("label", name) for name in given_names(label)] or [
+        table.require("label", None, _LABEL_NAMES)
+    ]
+    used = [*label_numbers, *time_numbers]
     stream_number = (
         None if stream is False else table.require("stream", stream) if stream else table.find(*STREAM_NAMES)
     )
@@ -176,37 +197,43 @@ def _read_table(
         stream_number = None
     if len({stream_number, *used}) <= len(used):
         raise InputError(f"One column of {table.name} is named for two of stream, time and label. Name three.")
-    described = covariate_columns(table, covariates)
-    loaded = table.read([*described.values(), *used, *([] if stream_number is None else [stream_number])])
-    label_column, *columns = loaded[len(described) :]
+    lifecycle = _lifecycle_column(table)
+    if lifecycle is not None and lifecycle not in (*used, stream_number):
+        label_numbers.append(lifecycle)
+    numbers = [*label_numbers, *time_numbers, *described.values(), *([] if stream_number is None else [stream_number])]
+    columns = dict(zip(numbers, table.read(numbers), strict=True))
+    label_column = columns[label_numbers[0]]
     if not may_be_empty:
         refuse_no_rows(label_column)
 
-    label_index, labels = read_names(label_column)
-    _refuse_ids_as_labels(label_column, labels)
-    times = read_times(columns[0], options, *columns[1 : len(time_numbers)])
-    faults = [
-        (columns[0], times.is_invalid, BAD_TIME),
-        (label_column, label_index < 0, "no label"),
+    if len(label_column.values) > 100 * MAX_LABELS:  # A glance spares the sorting of millions of ids.
+        first = label_column.where(np.arange(len(label_column.values)) < 20 * MAX_LABELS)
+        _refuse_ids_as_labels(first, read_names(first)[1])
+    parts = [
+        _stages(columns[n]) if i and n == lifecycle else read_names(columns[n]) for i, n in enumerate(label_numbers)
     ]
+    label_index, labels = joined_names(parts, "+")
+    _refuse_ids_as_labels(label_column, labels)
+    _, times, _ = timing = read_time_columns([columns[number] for number in time_numbers], options)
+    names = {"label": (label_column, label_index)}
     if stream_number is None:
         stream_index, streams = np.zeros(len(label_index), dtype=np.int32), [ONLY_STREAM]
         if stream is None:
-            _refuse_missed_stream(table, used, times.values)
+            _refuse_missed_stream(table, numbers, times.values)
     else:
-        stream_index, streams = read_names(columns[-1])
-        faults.append((columns[-1], stream_index < 0, "no stream"))
-    is_valid = valid_rows(faults, drop_invalid)
+        stream_index, streams = read_names(columns[stream_number])
+        names["stream"] = columns[stream_number], stream_index
+    is_valid = valid_rows(timing, names, drop_invalid)
 
     stream_index, streams = _used_names(stream_index[is_valid], streams)
     label_index, labels = _used_names(label_index[is_valid], labels)
     values = times.values[is_valid]
     about_streams = per_stream(
-        {n: c.where(is_valid) for n, c in zip(described, loaded, strict=False)}, stream_index, streams
+        {name: columns[n].where(is_valid) for name, n in described.items()}, stream_index, streams
     )
     order = _event_order(stream_index, values, label_index)
     stream_index, values = stream_index[order], values[order]
-    roles = {"time": time_numbers, "label": [label_number], "stream": [] if stream_number is None else [stream_number]}
+    roles = {"time": time_numbers, "label": label_numbers, "stream": [] if stream_number is None else [stream_number]}
     sources = (f"{role} from {listed(table.columns[n] for n in numbers)}" for role, numbers in roles.items() if numbers)
     return EventLog(
         labels=tuple(labels),
@@ -221,6 +248,21 @@ def _read_table(
         notes=(f"Read {', '.join(sources)}.", *dict.fromkeys(table.notes), *_notes_on_look_alikes(labels)),
         covariates=about_streams,
     )
+
+
+def _lifecycle_column(table: Table) -> int | None:
+    """Under a name other than the standard one, it must show that it is about activities."""
+    number = table.find(*_LIFECYCLE_NAMES)
+    if number is None or table.find(_LIFECYCLE_NAMES[0]) == number:
+        return number
+    return number if table.sample(number).text.str.lower().isin(("start", "complete")).any() else None
+
+
+def _stages(lifecycle: Column) -> tuple[np.ndarray, list[str]]:
+    """Name the stages other than complete. As one label, an activity's start would seem to cause its end."""
+    index, names = read_names(lifecycle)
+    is_end = np.array([name.lower() in ("complete", "na") for name in names] + [True])
+    return np.where(is_end[index], -1, index), [name.lower() for name in names]
 
 
 def _event_order(streams: np.ndarray, times: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from bayesgem.gem.log.event_log import EventLog, default_time_unit
 from bayesgem.messages import counted, listed, quoted
 from bayesgem.tables import FileOptions, Source, Table, TimeOptions, open_table, read_names, read_times
 from bayesgem.tables.instants import check_same_kind, read_instant, shown
+from bayesgem.tables.placeholders import far_dates
 
 STREAM_NAMES = ("stream", "case:concept:name", "Case ID", "CaseID")
 ONLY_STREAM = "0"
@@ -43,9 +44,9 @@ def with_bounds(
     return _inside(bounded, drop_outside)
 
 
-def open_spans(source: Source, stream_names: Sequence[str]) -> Table:
+def open_spans(source: Source, stream_names: Sequence[str], missing: object) -> Table:
     """Open a table of spans."""
-    table = open_table(source, [*stream_names, "start", "end"], FileOptions())
+    table = open_table(source, [*stream_names, "start", "end"], FileOptions(missing=missing))
     return replace(table, name="The table of spans") if isinstance(source, pd.DataFrame) else table
 
 
@@ -81,6 +82,10 @@ def with_spans(
         kind: dict[str, Any] = {"time_unit": default_time_unit(none), "timezone": times.timezone}
         log = replace(log, times=none, span_start=none, span_end=none, **kind)
     check_same_kind(times, log.times, log.timezone, table.name)
+    if log.time_unit is not None and log.n_events and table.options.missing != ():
+        seconds = (values.astype("M8[s]").astype(float) for values in (times.values, log.times))
+        advice = "Give the time at which the observation really began or ended; missing=[] takes them as they are."
+        both.refuse(far_dates(*seconds), "a placeholder far from all events", advice)
     lows, highs = np.split(times.values, 2)
     ends.refuse(highs < lows, "an end before its start", "Correct or remove them.")
 
@@ -141,7 +146,7 @@ def _inside(log: EventLog, drop_outside: bool) -> EventLog:
         raise InputError(
             f"The log has {counted(int(is_outside.sum()), 'event')} outside the declared spans, such as "
             f"{quoted(label)} at {shown(log.times[first], log.timezone)[0]} in stream {quoted(stream)}. "
-            "Widen start=, end= or spans=, or drop those events with drop_invalid=True."
+            "Widen start=, end= or spans=; a date without a time means its midnight."
         )
     return log._subset(~is_outside, log.span_start <= log.span_end)
 

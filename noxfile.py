@@ -53,8 +53,11 @@ def newest(session: nox.Session) -> None:
 def lowest(session: nox.Session) -> None:
     """Run the tests with every dependency at its lower bound."""
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    # The oldest pandas and matplotlib do not know the newest versions of these.
+    session.install("python-dateutil<3", "pyparsing<3.2")
     session.install("-e", ".[test]", *(dependency.replace(">=", "==") for dependency in dependencies))
-    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+    dask_backend = "ignore:`apply_async` is deprecated"  # joblib 1.5 warns about its own code.
+    session.run("pytest", "-n", "auto", "--maxprocesses", "4", "-W", dask_backend, *session.posargs)
 
 
 @nox.session

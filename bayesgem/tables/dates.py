@@ -131,7 +131,7 @@ def parse_dates(column: Column, dayfirst: bool | None, timezone: str | None) -> 
     if matches(text, r"[12]\d{3}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?").all():
         with suppress(pa.ArrowInvalid):  # Arrow reads the commonest layout several times faster, but only all of it.
             clock = pd.Series(pa.array(text).cast(pa.timestamp("us")).to_numpy(zero_copy_only=False), text.index)
-            return clock, pd.Series(pd.NaT, text.index, "m8[s]"), np.zeros(len(text), dtype=bool)
+            return clock, pd.Series(np.full(len(text), "NaT", "m8[s]"), text.index), np.zeros(len(text), dtype=bool)
     fields = Fields(text)
     days, is_valid = _days(column, fields, dayfirst)
     hour, minute, second = (fields.number(part) for part in ("hour", "minute", "second"))

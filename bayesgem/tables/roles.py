@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ _PARTS = {
 }
 _DURATION = re.compile("dur|dauer|elapsed|length|wait", re.I)
 _HOUR = r"(?:[01]?\d|2[0-4])(?:\.0)?"
-_HOUR_AND_MINUTE = r"^(\d\d?)(\d\d)$"
+_HAS_TIME_OF_DAY = r".*[ T](?:0?[1-9]\d?:|0?0:0?[1-9]).*"
 
 
 def given_names(*given: object) -> list[str]:
@@ -46,52 +46,47 @@ def time_columns(table: Table, time: TimeColumns, free: Sequence[int]) -> list[l
     named = named or [number for name in TIME_NAMES if (number := table.find(name)) in free and number is not None]
     dated = [number for number in free if holds_dates(table.sample(number))]
     clocks = [n for n in free if holds_clock_times(table.sample(n)) and not _DURATION.search(table.columns[n])]
-    if named and set(dated) - {named[0]} and mostly(table.sample(named[0]), "0 days .*"):
-        clocks = named[:1]  # Databases and workbooks store a time of day as a duration.
-    dated = [number for number in named if number in dated and number not in clocks] or [
-        n for n in dated if n not in clocks
-    ]
-    days = [n for n in dated if not mostly(table.sample(n), r".*[ T](?:0?[1-9]\d?:|0?0:0?[1-9]).*")]
-    parts = {
-        part: n for n in free for part, (names, _) in _PARTS.items() if re.fullmatch(names, name_key(table.columns[n]))
-    }
-    if len(days) == len(dated) == 1:
-        clocks = [number for number in named if number in clocks] or clocks
-        if len(clocks) == 1 and (not named or named[0] in days + clocks):
-            return [days + clocks]
-        if (
-            hour := _hour_column(table, days[0], [n for n in free if n not in days], parts.get("hour"), named)
-        ) is not None:
-            return [
-                [*days, hour, *(parts[part] for part in ("minute", "second") if part in parts and "minute" in parts)]
-            ]
-    if named and (dated or named[0] not in clocks):
-        return [named[:1]]
-    if not dated and "year" in parts:
-        for chain in (("month", "day", "hour", "minute", "second"), ("quarter",), ("week",)):
-            if found := [parts[part] for i, part in enumerate(chain) if all(map(parts.__contains__, chain[: i + 1]))]:
-                return [[parts["year"], *found, *clocks[: len(found) == 2]]]
+    # A time of day can look like a duration, as databases store it, or like a date: 18.00.00.
+    if named and set(dated) - {named[0]} and matches(table.sample(named[0]).text, r"0 days .*|\d\d?\.00\.\d\d").any():
+        clocks = named[:1] if not matches(table.sample(named[0]).text, r"(?:[2-9]|\d\d+) days .*").any() else clocks
+    dated = [number for number in dated if number not in clocks]
+    dated, clocks = ([number for number in named if number in found] or found for found in (dated, clocks))
+    parts = {part: n for n in free if (part := _part(table.columns[n]))}
+    finer = list(takewhile(parts.__contains__, ("minute", "second")))
+    if len(dated) == 1 and not mostly(table.sample(dated[0]), _HAS_TIME_OF_DAY):
+        if len(clocks) == 1 and (not named or named[0] in dated + clocks):
+            return [dated + clocks]
+        hour = _hour_column(table, dated[0], [n for n in free if n not in dated], parts.get("hour"), named[:1])
+        if hour is not None:
+            return [[*dated, hour, *(parts[part] for part in finer)]]
+    if not dated and "year" in parts and (not named or named[0] in clocks):
+        for chain in (("month", "day", "hour", *finer), ("quarter",), ("week",)):
+            if found := [parts[part] for part in takewhile(parts.__contains__, chain)]:
+                return [[parts["year"], *found, *(clocks[:1] if len(found) == 2 else [])]]
     return [[number] for number in named[:1] or dated]
 
 
-def _hour_column(
-    table: Table, dates: int, others: Sequence[int], by_name: int | None, named: Sequence[int]
-) -> int | None:
+def _part(name: str) -> str | None:
+    return next((part for part, (names, _) in _PARTS.items() if re.fullmatch(names, name_key(name))), None)
+
+
+def _hour_column(table: Table, dates: int, others: list[int], by_name: int | None, named: list[int]) -> int | None:
     """Find whole hours beside dates that repeat: by their name, or because they run round the clock."""
     if not table.sample(dates).text.duplicated().any():
         return None
-    for number in sorted(others, key=lambda number: number != by_name):
+    for number in sorted(others, key=lambda number: number != by_name) if named in ([], [dates]) else named:
         text = table.sample(number).text
         text = text[~is_missing(text)]
-        is_whole = len(text) > 0 and matches(text, _HOUR).all()
-        is_round = is_whole and text.nunique() >= 24 and not table.is_named_like_id(number)
-        if number == by_name and (not named or named[0] == dates) and matches(text, rf"\d{{1,4}}|{_HOUR}").all():
+        is_hour = len(text) > 0 and matches(text, _HOUR).all()
+        is_compact = (
+            len(text) > 20 and matches(text, r"(?:[01]?\d|2[0-4])?[0-5]\d|\d").all() and text.str.len().max() > 3
+        )
+        is_round = is_hour and text.nunique() >= 24 and not table.is_named_like_id(number)
+        if number == by_name and (is_hour or is_compact):
             return number
-        if is_round and (
-            number in named[:1] or (named[:1] in ([], [dates]) and not table.head[[dates, number]].duplicated().any())
-        ):
+        if is_round and (number in named or not table.head[[dates, number]].duplicated().any()):
             return number
-        if is_whole and number in named[:1]:
+        if (is_hour or is_compact) and number in named:
             both = [table.columns[dates], table.columns[number]]
             raise InputError(
                 f"{table.name} has dates in {quoted(both[0])} and what may be their hours in {quoted(both[1])}. "
@@ -102,28 +97,27 @@ def _hour_column(
 
 def read_time_columns(columns: Sequence[Column], options: TimeOptions) -> tuple[Column, Times, np.ndarray]:
     """Return the columns as one, its times, and the rows whose time is a placeholder that missing= names."""
-    column = columns[0]
-    if len(columns) > 1:
-        texts = [part.text.str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True) for part in columns]
-        joined = texts[0].str.replace(r"[ T]00:00(:00)?([+-]\d\d:\d\d)?$", "", regex=True)
-        for part, text in zip(columns[1:], texts[1:], strict=True):
-            link = next((link for names, link in _PARTS.values() if re.fullmatch(names, name_key(part.name))), " ")
-            if mostly(part, ELAPSED):
-                text = text.str.replace("^0 days ", "", regex=True).replace("1 days 00:00:00", "24:00")
-            elif link == " " and matches(text, r"\d{3,4}").any():
-                text = text.str.replace(r"^(\d)$", r"00\1", regex=True).str.replace(r"^(\d\d)$", r"0\1", regex=True)
-                text = text.str.replace(_HOUR_AND_MINUTE, r"\1:\2", regex=True)
-            elif link == " " and matches(text, r"\d\d?\.\d*[1-9]").any():
-                part.refuse(
-                    matches(text, r"\d\d?\.\d+"),
-                    "a point that could mark minutes or a fraction of an hour",
-                    "Write 9:30.",
-                )
-            joined = joined + link + text.str.replace(r"^[QqWw](\d)", r"\1", regex=True)
-        joined = joined.where(~np.any([is_missing(text) for text in texts], axis=0), "")
-        column = replace(column, name=" + ".join(part.name for part in columns), values=joined.astype(TEXT))
+    column = columns[0] if len(columns) == 1 else _joined(columns)
     times = read_times(column, options)
     return column, times, placeholder_times(column, times.values, times.clock, ~times.is_invalid)
+
+
+def _joined(columns: Sequence[Column]) -> Column:
+    """Spell the parts of each time as one text."""
+    texts = [column.text.str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True) for column in columns]
+    joined = texts[0].str.replace(r"[ T]00:00(:00)?([+-]\d\d:\d\d)?$", "", regex=True)
+    for column, text in zip(columns[1:], texts[1:], strict=True):
+        link = _PARTS[_part(column.name) or "hour"][1]
+        if mostly(column, ELAPSED):
+            text = text.str.replace("^0 days ", "", regex=True).replace("1 days 00:00:00", "24:00")
+        elif link == " " and matches(text, r"\d{3,4}").any():
+            text = text.mask(matches(text, r"\d{1,4}"), text.str.zfill(4))
+        elif link == " ":
+            problem = "a point that could mark minutes or a fraction of an hour"
+            column.refuse(matches(text, r"\d\d?\.\d*[1-9]0*"), problem, "Write such times like 9:30.")
+        joined = joined + link + text.str.replace(r"^[QqWw](\d)", r"\1", regex=True)
+    joined = joined.where(~np.any([is_missing(text) for text in texts], axis=0), "")
+    return Column(columns[0].table, " + ".join(column.name for column in columns), joined.astype(TEXT))
 
 
 def refuse_no_rows(column: Column) -> None:

@@ -265,6 +265,7 @@ HOURLY = pd.date_range("2024-01-13", periods=72, freq="h")
         {"date": HOURLY.date, "time": HOURLY.hour},
         {"date": (HOURLY - pd.Timedelta("1h")).normalize(), "HE": (HOURLY.hour - 1) % 24 + 1},
         {"date": HOURLY.normalize(), "time": HOURLY - HOURLY.normalize()},
+        {"Date": HOURLY.strftime("%d/%m/%Y"), "Time": HOURLY.strftime("%H.%M.%S")},
         {"date": HOURLY.date, "hhmm": HOURLY.hour * 100},
         {"day": HOURLY.date, "clock": HOURLY.strftime("%I:%M %p").str.lower().str.replace("m", ".m.")},
         {"year": HOURLY.year, "month": HOURLY.month, "day": HOURLY.day, "hour": HOURLY.hour},
@@ -280,8 +281,9 @@ def test_a_time_in_several_columns(columns, write):
     assert bg.read_events(frame.assign(label="x")).to_frame()["time"].tolist() == list(HOURLY)
 
 
-def test_small_numbers_beside_dates_may_or_may_not_be_hours():
-    frame = pd.DataFrame({"date": "2024-01-13", "time": [8, 9, 15], "label": "x"})
+@pytest.mark.parametrize("numbers", [[8, 9, 15], list(range(30, 2400, 100))])
+def test_small_numbers_beside_dates_may_or_may_not_be_hours(numbers):
+    frame = pd.DataFrame({"date": "2024-01-13", "time": numbers, "label": "x"})
     with pytest.raises(bg.InputError, match=r"time=\['date', 'time'\], or time='time'"):
         bg.read_events(frame)
-    assert bg.read_events(frame, time="time").times.tolist() == [8, 9, 15]
+    assert bg.read_events(frame, time="time").times.tolist() == numbers

@@ -1,5 +1,5 @@
 from . import plots, simulate
-from .dbn.bootstrap.ensemble import DBNEnsemble
+from .dbn.ensemble import DBNEnsemble
 from .dbn.fit import DBNFit
 from .dbn.learn import fit_dbn
 from .dbn.series.reading import read_series

@@ -1,31 +1,38 @@
 """The result of `fit_dbn`."""
 
 import functools
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, ndtri
 
-from bayesgem.dbn import outlook
+from bayesgem.arguments import check_jobs, whole_number
+from bayesgem.dbn import bayesian, bootstrap, published
+from bayesgem.dbn.baselines.terms import KINDS
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.design import Design, build_design
-from bayesgem.dbn.outcome import Outcome
-from bayesgem.dbn.prediction import Surroundings
-from bayesgem.dbn.scaling import Scaling
+from bayesgem.dbn.ensemble import DBNEnsemble
+from bayesgem.dbn.fitted import Fitted
+from bayesgem.dbn.network import stack
+from bayesgem.dbn.prediction import effects, forecasts
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings
 from bayesgem.dbn.verdicts import judge
 from bayesgem.display import Summary
+from bayesgem.errors import ConvergenceWarning
+from bayesgem.messages import listed
 from bayesgem.parallel import single_threaded
 from bayesgem.results import Result
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayesgem.dbn.bootstrap.ensemble import DBNEnsemble
-
+MAX_WEIGHTS = 500_000_000  # in all the resamples' kernels
 _N_REJECTED = 20
+_FEW_FAILURES = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,30 +41,24 @@ class DBNFit(Result):
 
     Attributes
     ----------
-    series : Series
     knowledge : tuple of statements
         With wildcards expanded.
     settings : Settings
         The options as given; None stands for ``"auto"``.
-    max_lag, l1, l2, threshold
-        The values used, whether given or chosen. A chosen threshold is the highest round number that all selected
-        edges pass; the selection itself went by evidence.
+    l1, l2, threshold
+        The values used. By default there is no L1 penalty and no threshold, so both are 0, and ``l2`` is the prior's
+        precision on a curved unit's weights, over the number of rows.
     notes : tuple of str
         What was done to the data, and what limits the result.
     """
 
-    series: Series
     knowledge: tuple[EdgeStatement, ...]
     settings: Settings
-    max_lag: int
     l1: PerLag
     l2: float
     threshold: PerLag
     notes: tuple[str, ...]
-    _reading: dict[str, Any]
-    _scaling: Scaling
-    _outcome: Outcome
-    _surroundings: Surroundings
+    fitted: Fitted
 
     _kind = "dbn"
     _picture = "summary_graph"
@@ -67,32 +68,88 @@ class DBNFit(Result):
         return self.variables
 
     @property
+    def series(self) -> Series:
+        """The data that were fitted."""
+        return self.fitted.series
+
+    @property
     def variables(self) -> tuple[str, ...]:
         return self.series.variables
 
     @property
+    def max_lag(self) -> int:
+        """The largest lag, whether given or chosen."""
+        return self.fitted.max_lag
+
+    @property
+    def kinds(self) -> pd.Series:
+        """Each variable's kind: continuous, positive, count, binary or categorical."""
+        kinds = [self.fitted.encoding.kind_of(name) for name in self.variables]
+        return pd.Series(kinds, index=pd.Index(self.variables, name="variable"), name="kind")
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """Per variable, how much each kind of baseline varies: recording_sd, period_sd, drift_sd and hidden_sd.
+
+        It is 0 where the variable has none. The unit is the variable's standard deviation, on a log scale if it is
+        positive; for a count it is the log of the mean, and for a binary variable or a category the log odds.
+        """
+        encoding, spreads = self.fitted.encoding, self.fitted.outcome.baselines.spreads.copy()
+        centred = (encoding.centres / np.where(encoding.scales > 0, encoding.scales, np.inf)).std(axis=0) * encoding.has_levels
+        spreads[:, KINDS.index("recording")] += centred[encoding.first_columns]
+        index = pd.Index(self.variables, name="effect")
+        return pd.DataFrame(spreads[self.fitted.places], index=index, columns=[f"{kind}_sd" for kind in KINDS])
+
+    @property
     def objective(self) -> float:
-        """Loss plus L1 and L2 terms at the solution of the penalised fit, before any threshold or selection."""
-        return self._outcome.objective
+        """The loss plus the penalties at the fitted weights: by default minus their log posterior, per row."""
+        return self.fitted.outcome.objective
 
     @property
     def converged(self) -> bool:
-        """Whether the solver met its tolerance."""
-        return self._outcome.converged
+        """Whether the solver met its tolerance on those weights."""
+        return self.fitted.outcome.converged
 
     @property
     def edges(self) -> pd.DataFrame:
-        """One row per edge, strongest first: cause, effect, lag, strength. Lag 0 has no cycle."""
-        return self._table(self._outcome.graph, "strength", strength=self._outcome.strengths)
+        """The most probable graph, strongest edge first. Lag 0 has no cycle.
+
+        The columns are cause, effect, lag, strength, probability, slope and direction_undecided. The slope is the
+        average change of the effect per unit of the cause. A lag-0 edge is undecided unless it is twenty times as
+        probable as its reverse. With a given threshold there are no probabilities, and so no direction is decided.
+        """
+        fitted, outcome = self.fitted, self.fitted.outcome
+        columns = {"strength": outcome.strengths, "probability": outcome.beliefs.probability, "slope": fitted.slopes}
+        return fitted.table(outcome.graph, ["strength"], **columns, direction_undecided=fitted.at_lag_zero(outcome.beliefs.undecided))
+
+    @property
+    def edge_probabilities(self) -> "xr.DataArray":
+        """Each edge's probability, averaged over parent sets and lag-0 orders; dimensions lag, cause, effect."""
+        return self.fitted.cube(self.fitted.outcome.beliefs.probability, "probability")
+
+    @property
+    def ranking(self) -> pd.DataFrame:
+        """Every ordered pair, most credible first: cause, effect, probability, evidence, size, size_lower, size_upper.
+
+        The probability and the log Bayes factor are for an edge at any lag. The size is the average slope summed over
+        the lags, with a 90% interval; for a pair outside the graph, that which its likeliest lag would have. With a
+        given threshold only the sizes of the graph's pairs are known, and the order is that of the strengths.
+        """
+        fitted, beliefs, n_variables = self.fitted, self.fitted.outcome.beliefs, len(self.variables)
+        graph, slopes, strengths, evidence = (
+            own.reshape(n_variables, -1, n_variables) for own in (fitted.outcome.graph, fitted.slopes, fitted.outcome.strengths, beliefs.evidence)
+        )
+        units = effects.unit_slopes(fitted.predictive)
+        size, margin = np.where(graph.any(axis=1), slopes.sum(axis=1), units * beliefs.estimate), ndtri(0.95) * units * beliefs.error
+        keys = {"log_odds": beliefs.pair_log_odds, "best_lag": np.fmax.reduce(evidence, axis=1), "strength": strengths.max(axis=1)}
+        columns = {"probability": expit(beliefs.pair_log_odds), "evidence": beliefs.pair_evidence, "size": size}
+        table = fitted.table(np.ones(size.shape, dtype=bool), list(keys), **keys, **columns, size_lower=size - margin, size_upper=size + margin)
+        return table.drop(columns=["lag", *keys])
 
     @property
     def strengths(self) -> "xr.DataArray":
-        """The norm of each edge's kernel weights before the threshold, with the dimensions lag, cause, effect.
-
-        Where edges were selected by evidence, a rejected one has the strength that it would have had, times its
-        chance of being real, and at most just under the threshold.
-        """
-        return self._cube(self._outcome.strengths, "strength")
+        """The norm of each edge's kernel weights, before any threshold, with the dimensions lag, cause, effect."""
+        return self.fitted.cube(self.fitted.outcome.strengths, "strength")
 
     @property
     def evidence(self) -> "xr.DataArray":
@@ -100,22 +157,22 @@ class DBNFit(Result):
 
         NaN for a lag-0 edge that would close a cycle, and throughout if a threshold was given.
         """
-        return self._cube(self._outcome.evidence, "evidence")
+        return self.fitted.cube(self.fitted.outcome.beliefs.evidence, "evidence")
 
     @property
     def rejected(self) -> pd.DataFrame:
         """The edges that came closest to being kept, closest first.
 
-        The columns are cause, effect, lag and strength; where edges were selected by evidence, also ``evidence`` and
-        the evidence ``needed``, which is infinite for an edge that only stands in for a trend, a cycle or a path.
+        The columns are cause, effect, lag and strength; by default also ``evidence``, the evidence ``needed``, which
+        is infinite for an effect too small to tell from the network's misfit, and ``probability``.
         """
-        outcome = self._outcome
+        fitted, outcome, beliefs = self.fitted, self.fitted.outcome, self.fitted.outcome.beliefs
         if self.settings.threshold is not None:
             near = ~outcome.graph & (outcome.strengths > 0)
-            return self._table(near, "strength", strength=outcome.strengths).head(_N_REJECTED)
-        near = ~outcome.graph & ~np.isnan(outcome.evidence) & outcome.allowed
-        columns = {"strength": outcome.strengths, "evidence": outcome.evidence, "needed": outcome.costs}
-        return self._table(near, "evidence", **columns).head(_N_REJECTED)
+            return fitted.table(near, ["strength"], strength=outcome.strengths).head(_N_REJECTED)
+        near = ~outcome.graph & ~np.isnan(beliefs.evidence) & outcome.allowed
+        columns = {"strength": outcome.strengths, "evidence": beliefs.evidence, "needed": beliefs.needed}
+        return fitted.table(near, ["evidence"], **columns, probability=beliefs.probability).head(_N_REJECTED)
 
     @property
     def statements(self) -> pd.DataFrame:
@@ -129,9 +186,8 @@ class DBNFit(Result):
     @property
     def rows_used(self) -> pd.DataFrame:
         """For each variable, how many values are missing and from how many rows its parents were learned."""
-        used = dict(zip(self._scaling.names, self._surroundings.rows_used, strict=True))
         table = pd.DataFrame({"variable": self.variables, "missing": np.isnan(self.series.values).sum(axis=0)})
-        table["rows"] = [used[name] for name in self.variables]
+        table["rows"] = self.fitted.training.rows_used[self.fitted.places]
         return table.assign(share=table["rows"] / len(self.series.values))
 
     def predict(self, series: Any = None, **reading: Any) -> pd.DataFrame:
@@ -146,8 +202,16 @@ class DBNFit(Result):
         -------
         DataFrame
             A row for each of the series and a column per variable; NaN where ``max_lag`` steps of history are lacking.
+            A binary variable has the probability of its higher value, and a category its most probable level.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
+        >>> int(bg.fit_dbn(series, max_lag=2).predict()["x0"].count())
+        298
         """
-        return outlook.predict(self, series, reading)
+        return forecasts.predict(self.fitted.predictive, self.fitted.history(series, reading))
 
     def forecast(
         self, history: Any = None, steps: int = 1, *, level: float = 0.9, seed: int = 0, **reading: Any
@@ -158,23 +222,53 @@ class DBNFit(Result):
         ----------
         history
             As for `predict`. Of several recordings, the last is continued.
+        steps
+            How many.
         level
             The intervals' coverage. They allow for noise; `DBNEnsemble.forecast` adds the doubt about the model.
+        seed
+            For the paths.
 
         Returns
         -------
         DataFrame
-            step, time (if the history has times), variable, mean, lower, upper.
+            step, time (if the history has times), variable, mean, lower, upper. A binary variable's mean is the
+            probability of its higher value. A category has the code of its most probable level there.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
+        >>> bool((bg.fit_dbn(series, max_lag=2).forecast(steps=3)["lower"] >= 0).all())
+        True
         """
-        members = [(self._outcome.network, self._outcome.order)]
-        return outlook.forecast(self, members, history, steps, level, seed, reading)
+        fitted = self.fitted
+        return forecasts.forecast(fitted.predictive, stack([fitted.outcome.model]), fitted.history(history, reading), steps, level, seed)
 
     def response(self, cause: str, effect: str, lag: int | None = None) -> pd.DataFrame:
-        """The effect's mean prediction over the cause's usual range, with the other inputs as in the data.
+        """The effect's mean prediction over the cause's usual range, with the other inputs and the baseline as in the data.
 
-        By default at the strongest lag. The columns ``value`` and ``response`` are in the units of cause and effect.
+        Parameters
+        ----------
+        cause, effect
+            Variables.
+        lag
+            By default that at which the edge is strongest.
+
+        Returns
+        -------
+        DataFrame
+            value and response, in the units of cause and effect. A categorical effect has a row for each ``level``
+            too, with its probability.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
+        >>> bg.fit_dbn(series, max_lag=2).response("x0", "x0", 1)["response"].is_monotonic_increasing
+        True
         """
-        return outlook.response(self, cause, effect, lag)
+        return effects.response(self.fitted.predictive, *self.fitted.edge(cause, effect, lag))
 
     def bootstrap(
         self,
@@ -185,59 +279,100 @@ class DBNFit(Result):
         block_length: int | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> "DBNEnsemble":
-        """Learn the graph again on ``n`` resamples, each of which chooses its own order and edges.
+    ) -> DBNEnsemble:
+        """Learn the graph again on resamples, each of which chooses its own order and edges.
 
         Parameters
         ----------
+        n, seed
+            The number of resamples, and the seed that draws them.
         resample
             ``"blocks"`` of consecutive rows, whole ``"recordings"``, or ``"auto"``: the latter if there are ten.
         block_length
             In rows; by default twice the cube root of their number.
         n_jobs
             Workers for joblib; by default all cores. The result does not depend on it.
-        """
-        from bayesgem.dbn.bootstrap.ensemble import bootstrap
+        progress
+            Whether to show a progress bar; by default on a terminal and in a notebook.
 
-        return bootstrap(self, n, seed, resample, block_length, n_jobs, progress)
+        Returns
+        -------
+        DBNEnsemble
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
+        >>> float(bg.fit_dbn(series, max_lag=2).bootstrap(3).stability.sel(cause="x0", effect="x0", lag=1))
+        1.0
+        """
+        outcome = self.fitted.outcome
+        n, seed = whole_number("n", n, 1, MAX_WEIGHTS // outcome.model.network.kernel.size), whole_number("seed", seed, 0)
+        check_jobs(n_jobs)
+        design = single_threaded(self._design)
+        scheme = bootstrap.Scheme.checked(design.recording, resample, block_length)
+        search = single_threaded(self._search, design, self.knowledge, n_jobs)
+        if self.settings.threshold is None:
+            resampler: bootstrap.Resampler = single_threaded(bayesian.Resampler.of, search)
+        else:
+            resampler = single_threaded(published.Resampler.of, published.Penalised(design, self.settings), self.knowledge, outcome)
+        members = bootstrap.resample(resampler, scheme, n, seed, n_jobs, progress)
+        if (failures := n - np.sum(members.converged)) > _FEW_FAILURES * n:
+            message = (
+                f"The solver stopped before its tolerance on {failures} of {n} resamples, so the bands of responses "
+                "and forecasts may be too narrow."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        converged, undecided = bool(failures <= _FEW_FAILURES * n), search.beliefs().undecided
+        return DBNEnsemble(self, seed, scheme.block_length, converged, self.fitted, members.model, members.graph, undecided)
 
     def summary(self) -> Summary:
-        """The settings, the edges and the notes, as text that a notebook shows as HTML."""
+        """Describe the model that was chosen, and list the edges and the notes.
+
+        Returns
+        -------
+        Summary
+            Text that a notebook shows as HTML.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
+        >>> "positive" in bg.fit_dbn(series, max_lag=2).summary()
+        True
+        """
         tables = {"Edges": self.edges}
         if self.knowledge:
             tables["Statements"] = self.statements.drop(columns=["relation", "cause", "effect"])
         if np.isnan(self.series.values).any():
             tables["Rows used"] = self.rows_used.query("missing > 0")
-        return Summary("Dynamic Bayesian network", self._facts(), self.notes, tables)
+        return Summary("Dynamic Bayesian network", self.facts, self.notes, tables)
 
-    def _facts(self) -> dict[str, str]:
-        facts = {"variables": f"{len(self.variables):,}", "rows": f"{len(self.series.values):,}"}
+    @property
+    def facts(self) -> dict[str, str]:
+        """The head of the summary."""
+        facts, outcome = {"variables": f"{len(self.variables):,}", "rows": f"{len(self.series.values):,}"}, self.fitted.outcome
+        facts |= {str(kind): listed(names.index, 5) for kind, names in self.kinds.groupby(self.kinds) if kind != "continuous"}
+        chosen = dict.fromkeys([*outcome.baselines.chosen, *["an offset per recording"] * bool(self.fitted.encoding.has_levels.any())])
+        facts["baseline"] = (", ".join(chosen) or "shared") + " (auto)" * (self.settings.baseline is None)
         for name in ("max_lag", "l1", "l2", "threshold"):
-            value = ", ".join(f"{number:g}" for number in np.atleast_1d(getattr(self, name)))
-            facts[name] = value + " (auto)" * (getattr(self.settings, name) is None)
-        facts["edges"] = f"{self._outcome.graph.sum():,}" + ", selected by evidence" * (self.settings.threshold is None)
+            is_auto = getattr(self.settings, name) is None
+            if name == "max_lag" or not is_auto or self.settings.threshold is not None:
+                facts[name] = ", ".join(f"{number:g}" for number in np.atleast_1d(getattr(self, name))) + " (auto)" * is_auto
+        facts["edges"] = f"{outcome.graph.sum():,}" + ", selected by evidence" * (self.settings.threshold is None)
         return facts | {"objective": f"{self.objective:.5g}", "converged": "yes" if self.converged else "no"}
 
     def _design(self) -> Design:
-        return build_design(self.series, self.max_lag, self.settings.seed, self._scaling)
+        return build_design(self.series, self.fitted.encoding, self.max_lag, self.settings.seed)
+
+    def _search(self, design: Design, statements: tuple[EdgeStatement, ...], n_jobs: int | None = None) -> bayesian.Bayesian:
+        """The default model's posterior. A fit that has no probabilities has no baseline either."""
+        has_beliefs = not np.isnan(self.fitted.outcome.beliefs.probability).all()
+        settings = self.settings if has_beliefs else replace(self.settings, baseline=("shared",))
+        return bayesian.Bayesian(self.series, design, settings, statements, n_jobs)
 
     @functools.cached_property
     def _statements(self) -> pd.DataFrame:
-        background = self._surroundings.background
-        return single_threaded(lambda: judge(self.knowledge, self._design(), self.settings, self._outcome, background))
-
-    def _table(self, chosen: np.ndarray, by: str, **columns: np.ndarray) -> pd.DataFrame:
-        names = np.array(self._scaling.names, dtype=object)
-        effects, inputs = np.nonzero(chosen)
-        lags, causes = np.divmod(inputs, len(names))
-        table = pd.DataFrame({"cause": names[causes], "effect": names[effects]}, dtype=str).assign(lag=lags)
-        table = table.assign(**{name: values[chosen] for name, values in columns.items()})
-        return table.sort_values([by, "lag", "cause", "effect"], ascending=[False, True, True, True], ignore_index=True)
-
-    def _cube(self, values: np.ndarray, name: str) -> "xr.DataArray":
-        import xarray as xr
-
-        places = [self._scaling.names.index(variable) for variable in self.variables]
-        cube = values.T.reshape(self.max_lag + 1, len(places), len(places))[:, places][:, :, places]
-        coords = {"lag": np.arange(self.max_lag + 1), "cause": list(self.variables), "effect": list(self.variables)}
-        return xr.DataArray(cube, coords=coords, dims=("lag", "cause", "effect"), name=name)
+        design = single_threaded(self._design)
+        unadvised = functools.cache(lambda: self._search(design, ()).beliefs())
+        return single_threaded(judge, self.knowledge, design, self.fitted.outcome, self.fitted.predictive, unadvised)

@@ -12,16 +12,16 @@ _VALUES_AT_ONCE = 2**22
 _JITTER = 1e-6
 
 
-def window_covariance(windows: np.ndarray, n_variables: int) -> np.ndarray:
+def window_covariance(windows: np.ndarray, n_columns: int) -> np.ndarray:
     """Second moments of (inputs, rows), with those between variables shrunk where rows are few."""
     n_inputs, n_rows = windows.shape
-    variable = np.arange(n_inputs) % n_variables
+    variable = np.arange(n_inputs) % n_columns
     kept = np.where(variable[:, None] == variable, 1, 1 - n_inputs / (n_inputs + 2 * n_rows))
     return windows @ windows.T / n_rows * kept + _JITTER * np.eye(n_inputs)
 
 
 def first_guesses(values: np.ndarray) -> np.ndarray:
-    """Interpolate standardised values, (rows, variables), as far as each variable persists between observations.
+    """Interpolate standardised values, (rows, columns), as far as each variable persists between observations.
 
     What the guesses say of two lags that are never observed together is not corrected later.
     """
@@ -31,10 +31,10 @@ def first_guesses(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), persistence * interpolated, values)
 
 
-def impute(windows: np.ndarray, holes: np.ndarray, n_variables: int, rng: np.random.Generator) -> np.ndarray:
+def impute(windows: np.ndarray, holes: np.ndarray, n_columns: int, rng: np.random.Generator) -> np.ndarray:
     """Alternate between the covariance and draws from it. ``windows`` holds first guesses in its ``holes``."""
     for _ in range(_ROUNDS if holes.any() else 0):
-        windows = fill(windows, holes, window_covariance(windows, n_variables), rng)
+        windows = fill(windows, holes, window_covariance(windows, n_columns), rng)
     return windows
 
 
@@ -53,10 +53,10 @@ def fill(
         n_parts = -(-len(alike) * max(count**2, len(windows)) // _VALUES_AT_ONCE)
         for rows in np.array_split(alike, min(n_parts, len(alike))):
             places = np.nonzero(holes[:, rows].T)[1].reshape(len(rows), count)
-            pull = -filled[:, rows].T @ precision
+            gradient = -filled[:, rows].T @ precision
             if rng is not None:
-                pull += rng.standard_normal(pull.shape) @ root.T
+                gradient += rng.standard_normal(gradient.shape) @ root.T
             blocks = precision[places[:, :, None], places[:, None, :]]
-            values = np.linalg.solve(blocks, np.take_along_axis(pull, places, axis=1)[..., None])
+            values = np.linalg.solve(blocks, np.take_along_axis(gradient, places, axis=1)[..., None])
             filled[places, rows[:, None]] = values[..., 0]
     return filled

@@ -1,62 +1,121 @@
-"""What learning leaves behind, as arrays in the core's order."""
+"""What learning leaves behind, as plain data in the core's order."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesgem.dbn.design import Design
+from bayesgem.dbn.baselines.calendar import Calendar
+from bayesgem.dbn.baselines.features import Baseline
+from bayesgem.dbn.baselines.terms import KINDS
+from bayesgem.dbn.likelihoods import N_NOISE
 from bayesgem.dbn.network import Network
-from bayesgem.dbn.selection.evidence import InputTraits
-from bayesgem.dbn.selection.parents import Sample
-
-MAX_SELECTION_ROWS = 50_000
-_LEAST_NOVELTY = 1e-4
 
 
-class Outcome(NamedTuple):
-    """A learned DBN. Arrays have the shape (variables, inputs) unless stated.
+class Model(NamedTuple):
+    """One set of parameters: all that predicts a row. An ensemble stacks them on a first axis.
 
     Attributes
     ----------
-    order : int, shape (variables,)
+    order : int, shape (columns,)
         The network uses no lag-0 input that comes later than its effect.
-    graph, allowed : bool
-        The edges, and those that neither the data nor a statement ruled out.
-    strengths
-    lags : int, shape (statements,)
-        The lag at which each statement was applied, or -1 for all lags.
-    l1, l2
-        The penalties under which the final network was fitted; ``l2`` has the shape (variables,).
-    evidence, costs
-        After selection by evidence: each edge's log Bayes factor (NaN where it would close a cycle), and what it had
-        to beat. All NaN after a given threshold.
+    noise : shape (columns, N_NOISE)
     """
 
     network: Network
     order: np.ndarray
+    noise: np.ndarray
+    baseline: Baseline
+
+    @classmethod
+    def plain(cls, network: Network, order: np.ndarray) -> "Model":
+        """With squared errors and no baseline."""
+        return cls(network, order, np.zeros((len(order), N_NOISE)), Baseline.none(len(order)))
+
+
+class Member(NamedTuple):
+    """What one resample learned; ``graph`` is over the edges."""
+
+    model: Model
+    graph: np.ndarray
+    converged: bool
+
+
+class Beliefs(NamedTuple):
+    """How sure the data and the statements leave one. All NaN where a threshold chose the edges.
+
+    Attributes
+    ----------
+    probability, evidence, needed : over the edges
+        The log Bayes factor given the other edges is NaN where an edge would close a cycle. It has to beat ``needed``.
+    pair_log_odds, pair_evidence : shape (effect, cause)
+        For an edge at any lag.
+    estimate, error : shape (effect, cause)
+        The linear effect on the predictor that a pair outside the graph would have at its likeliest lag; and the
+        standard error of that or, within the graph, of the sum over its lags.
+    """
+
+    probability: np.ndarray
+    evidence: np.ndarray
+    needed: np.ndarray
+    pair_log_odds: np.ndarray
+    pair_evidence: np.ndarray
+    estimate: np.ndarray
+    error: np.ndarray
+
+    @classmethod
+    def unknown(cls, n_variables: int, n_edges: int) -> "Beliefs":
+        return cls._make([*np.full((3, n_variables, n_edges), np.nan), *np.full((4, n_variables, n_variables), np.nan)])
+
+    @property
+    def undecided(self) -> np.ndarray:
+        """The lag-0 edges (effect, cause) that are not twenty times as probable as their reverse."""
+        present = self.probability[:, : len(self.probability)]
+        return ~(present > 20 * present.T)
+
+
+class Baselines(NamedTuple):
+    """What the baselines are made of, and how large they are.
+
+    Attributes
+    ----------
+    chosen : tuple of str
+        In words.
+    spreads : shape (variables, kinds)
+        The standard deviation of each kind of baseline, on the predictor's scale.
+    loadings : shape (columns, hidden drivers)
+        The correlation of each column's errors with each driver.
+    spent : shape (columns,)
+        The baseline's degrees of freedom, as a share of the rows.
+    """
+
+    calendar: Calendar
+    chosen: tuple[str, ...]
+    spreads: np.ndarray
+    loadings: np.ndarray
+    spent: np.ndarray
+
+    @classmethod
+    def none(cls, n_variables: int) -> "Baselines":
+        return cls(Calendar(), (), np.zeros((n_variables, len(KINDS))), np.zeros((n_variables, 0)), np.zeros(n_variables))
+
+
+class Outcome(NamedTuple):
+    """A learned DBN.
+
+    Attributes
+    ----------
+    graph, allowed, strengths : over the edges
+        The edges, those that neither the data nor a statement ruled out, and the norms of their kernel weights.
+    lags : int, shape (statements,)
+        The lag at which each statement was applied, or -1 for all lags.
+    """
+
+    model: Model
+    baselines: Baselines
+    beliefs: Beliefs
     graph: np.ndarray
     allowed: np.ndarray
     strengths: np.ndarray
     lags: np.ndarray
-    l1: np.ndarray
-    l2: np.ndarray
-    evidence: np.ndarray
-    costs: np.ndarray
     objective: float
     converged: bool
-
-
-def sample_of(design: Design, hidden: tuple[int, ...], seed: int, most_rows: int = MAX_SELECTION_ROWS) -> Sample:
-    """The rows on which edges are weighed: all of them, or a random part of a very long series."""
-    windows, observed, rows = design.windows, design.observed, np.arange(design.windows.shape[1])
-    persistence = np.einsum("ir,ir->i", windows[:, 1:], windows[:, :-1]) / (
-        np.einsum("ir,ir->i", windows, windows) + 1e-9
-    )
-    traits = InputTraits(1 - design.holes.mean(axis=1), np.maximum(1 - persistence**2, _LEAST_NOVELTY))
-    if windows.shape[1] > most_rows:
-        # The rows of a rarely observed variable come first.
-        priority = np.random.default_rng(seed).random(windows.shape[1])
-        priority *= np.where(observed, observed.mean(axis=1, keepdims=True), 1).min(axis=0) ** 0.5
-        rows = np.sort(np.argsort(priority)[:most_rows])
-        windows, observed = windows[:, rows], observed[:, rows]
-    return Sample(windows, observed, rows, design.position[rows], traits, hidden[0] - 1, seed)

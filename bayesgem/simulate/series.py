@@ -8,6 +8,7 @@ from scipy.integrate import solve_ivp
 from scipy.special import expit
 
 from bayesgem.errors import InputError
+from bayesgem.simulate import recorded
 
 Mechanism = Callable[[np.ndarray], float]
 
@@ -20,20 +21,28 @@ def random_dbn(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Draw a random dynamic Bayesian network, and a series from it.
 
-    Lag 0 is a random acyclic graph with two edges per variable; each lagged edge is present with probability
-    ``1 / n_variables``.
-
     Parameters
     ----------
     kind
-        How a variable follows from its parents ``x``, with weights uniform on ±[0.5, 2] and standard normal noise
-        ``z``: ``"additive"`` is ``sigmoid(x W1) w2 + z`` with 100 hidden units, ``"index"`` is
-        ``tanh(x w1) + cos(x w2) + sin(x w3) + z``, and ``"poisson"`` is a count with mean ``tanh(x w1) + 2``.
+        The first three are the NTS-NOTEARS paper's. Their lag 0 is a random acyclic graph with two edges per variable,
+        and each lagged edge is present with probability ``1 / n_variables``. With parents ``x``, weights uniform on
+        ±[0.5, 2] and standard normal noise ``z``, ``"additive"`` is ``sigmoid(x W1) w2 + z`` with 100 hidden units,
+        ``"index"`` is ``tanh(x w1) + cos(x w2) + sin(x w3) + z``, and ``"poisson"`` is a count with mean
+        ``tanh(x w1) + 2``.
+
+        In the others each variable follows its own last value, and there are ``n_variables`` edges between variables,
+        with slopes on ±[0.3, 0.6]. ``"linear"`` is just that. ``"heavy_tailed"`` has t noise, and ``"log_normal"`` is
+        on a log scale. ``"mixed"`` has continuous, binary, count, categorical and positive variables, and ``"games"``
+        has them in recordings of 40 rows. ``"panel"`` has recordings of 8 rows, with offsets. All variables share a
+        daily ``"cycle"``, a ``"schedule"`` of office hours, three ``"steps"`` or a ``"hidden"`` driver. In ``"held"``
+        every fourth variable is read once in five rows, and ``"delayed"`` has one edge at lag 20.
+    n_variables, n_rows, max_lag, seed
+        The size of the series, the largest lag of an edge, and the seed of both.
 
     Returns
     -------
     series : DataFrame, shape (n_rows, n_variables)
-        The variables are named ``x0``, ``x1``, ...
+        The variables are named ``x0``, ``x1``, ... Several recordings add the column ``recording``.
     truth : DataFrame
         One row per edge: cause, effect, lag.
 
@@ -43,10 +52,13 @@ def random_dbn(
     >>> series.shape, list(truth.columns)
     ((50, 4), ['cause', 'effect', 'lag'])
     """
-    if kind not in _MECHANISMS:
-        raise InputError(f"kind={kind!r} is not known. Use one of {', '.join(map(repr, _MECHANISMS))}.")
+    if kind not in (kinds := (*_MECHANISMS, *recorded.KINDS)):
+        raise InputError(f"kind={kind!r} is not known. Use one of {', '.join(map(repr, kinds))}.")
     _require_at_least(n_variables=(n_variables, 1), n_rows=(n_rows, 1), max_lag=(max_lag, 0))
     rng = np.random.default_rng(seed)
+    if kind in recorded.KINDS:
+        series, graph = recorded.draw(kind, n_variables, n_rows, max_lag, rng)
+        return series, _edge_table(graph)
     order = rng.permutation(n_variables)
     graph = rng.random((max_lag + 1, n_variables, n_variables)) < 1 / n_variables
     graph[0] = False
@@ -140,7 +152,10 @@ def _require_at_least(**options: tuple[float, int]) -> None:
 
 
 def _tables(values: np.ndarray, graph: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
-    names = np.array([f"x{i}" for i in range(values.shape[1])])
+    return pd.DataFrame(values, columns=[f"x{i}" for i in range(values.shape[1])]), _edge_table(graph)
+
+
+def _edge_table(graph: np.ndarray) -> pd.DataFrame:
+    names = np.array([f"x{i}" for i in range(graph.shape[1])])
     lag, cause, effect = np.nonzero(graph)
-    truth = pd.DataFrame({"cause": names[cause], "effect": names[effect], "lag": lag})
-    return pd.DataFrame(values, columns=names), truth
+    return pd.DataFrame({"cause": names[cause], "effect": names[effect], "lag": lag})

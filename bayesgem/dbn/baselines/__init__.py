@@ -1,0 +1,1 @@
+"""What moves a variable without being an edge: cycles, drifts, offsets per recording and hidden drivers."""

@@ -1,0 +1,138 @@
+"""The default model from design to outcome: baselines, the posterior over graphs, and the weights of the best graph."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesgem.dbn.acyclic import ancestors, greedy_order
+from bayesgem.dbn.baselines.calendar import describe
+from bayesgem.dbn.baselines.features import make_features
+from bayesgem.dbn.constraints import EdgeStatement, constraints_of, lags_of, with_lags
+from bayesgem.dbn.design import Design
+from bayesgem.dbn.network import input_strengths
+from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
+from bayesgem.dbn.published import Penalised
+from bayesgem.dbn.search.families import Family, Sample
+from bayesgem.dbn.search.graphs import as_graph
+from bayesgem.dbn.search.posterior import ROUNDS, Posterior, Search
+from bayesgem.dbn.search.start import LinearModel
+from bayesgem.dbn.series.series import Series
+from bayesgem.dbn.settings import Settings
+from bayesgem.dbn.weights import WeightFitter, Weights
+from bayesgem.messages import counted
+
+N_STAGES = ROUNDS + 2
+
+
+class Bayesian:
+    """The posterior on one design. Creating it runs the search."""
+
+    def __init__(
+        self,
+        series: Series,
+        design: Design,
+        settings: Settings,
+        statements: Sequence[EdgeStatement],
+        n_jobs: int | None = None,
+        on_stage: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.series, self.design, self.statements = series, design, statements
+        rng, constraints = np.random.default_rng(settings.seed), constraints_of(statements, design)
+        if settings.l1 is not None and settings.threshold is None:
+            # An L1 penalty that the user chose has the last word on what it removes.
+            screen = Penalised(design, settings).fit(constraints)
+            alive = design.by_edge(input_strengths(screen.network) + screen.unordered_strengths) > 0
+            alive[:, : design.n_variables] |= alive[:, : design.n_variables].T
+            stated = (constraints.on_edges.floor > 0) | np.tile(constraints.on_pairs.floor > 0, design.max_lag + 1)
+            constraints = constraints._replace(most=np.where(alive | stated, constraints.most, 0))
+        self.start = LinearModel(series, design, settings).fit(constraints, rng)
+        self.features = make_features(design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates)
+        on_stage()
+        self.search = Search(Sample.of(design, self.features, rng), constraints, self.start, settings.hidden[0], rng, n_jobs)
+        self.posterior = self.search.run(on_stage)
+        self.settings = settings
+
+    def outcome(self) -> Outcome:
+        design, families = self.design, self.posterior.families
+        fitter = WeightFitter(design, self.features.values, self.settings, max(own.width for own in families))
+        member, weights, placed = self.member(fitter, families, None)
+        strengths = np.sqrt(design.by_edge(np.square(input_strengths(weights.network))))
+        return Outcome(
+            model=member.model,
+            baselines=self._baselines(weights.network.baseline),
+            beliefs=self.beliefs(),
+            graph=member.graph,
+            allowed=self.search.constraints.allowed,
+            strengths=strengths,
+            lags=lags_of(placed),
+            objective=weights.objective,
+            converged=weights.converged,
+        )
+
+    def beliefs(self) -> Beliefs:
+        posterior, sample, n_variables = self.posterior, self.search.sample, self.design.n_variables
+        graph = as_graph([own.parents for own in posterior.families], self.design.possible.shape[1])
+        evidence, (estimate, error) = posterior.evidence.copy(), np.zeros((2, n_variables, n_variables))
+        evidence[:, :n_variables][ancestors(graph[:, :n_variables]).T | np.eye(n_variables, dtype=bool)] = np.nan
+        causes = np.arange(n_variables)
+        for family, screen in zip(posterior.families, posterior.screens, strict=True):
+            likeliest = posterior.probability[family.effect].reshape(-1, n_variables)[::-1].argmax(axis=0)
+            edges = graph.shape[1] - n_variables * (1 + likeliest) + causes
+            cause_of = np.repeat(np.array(family.parents, dtype=int) % n_variables, [len(sample.inputs[own]) for own in family.parents])
+            sums = causes[:, None] == cause_of
+            estimate[family.effect] = screen.estimate[edges]
+            error[family.effect] = np.where(sums.any(axis=1), np.sqrt(np.abs((sums @ screen.covariance * sums).sum(axis=1))), screen.error[edges])
+        return Beliefs(
+            posterior.probability, evidence, -posterior.prior_log_odds, posterior.pair_log_odds, posterior.pair_evidence, estimate, error
+        )
+
+    def member(self, fitter: WeightFitter, families: Sequence[Family], counts: np.ndarray | None) -> tuple[Member, Weights, list[EdgeStatement]]:
+        """Fit the weights for some families, once every required edge has its lag and its place in the graph."""
+        design, n_variables = self.design, self.design.n_variables
+        graph = as_graph([own.parents for own in families], design.possible.shape[1])
+        closes_cycle = np.pad(ancestors(graph[:, :n_variables]).T, [(0, 0), (0, graph.shape[1] - n_variables)])
+        placed = with_lags(self.statements, design, 1.0 * graph - closes_cycle)
+        constraints = constraints_of(placed, design)
+        graph |= constraints.required
+        order = greedy_order(1.0 * graph[:, :n_variables], constraints.required[:, :n_variables])
+        graph[:, :n_variables] &= order.argsort() < order.argsort()[:, None]
+        weights = fitter.fit(families, graph, constraints, counts)
+        network = weights.network._replace(baseline=weights.network.baseline[:, :0])
+        columns = np.argsort(order.argsort()[design.encoding.variable], kind="stable")
+        model = Model(network, columns, weights.noise, self.features.baseline(weights.network.baseline, design))
+        return Member(model, graph, weights.converged), weights, placed
+
+    def _baselines(self, coefficients: np.ndarray) -> Baselines:
+        design, basis, choices = self.design, self.start.basis, self.start.choices
+        used = np.any([choice.variances > 0 for choice in choices], axis=0)
+        firsts = np.cumsum([0, *(term.size for term in basis.calendar.terms)])
+        chosen = [describe(term, basis.calendar, self.series) for term, at in zip(basis.calendar.terms, firsts, strict=False) if used[at]]
+        chosen += ["an offset per recording"] * any(choice.offset_variance for choice in choices)
+        loadings = np.zeros((design.n_columns, 0)) if basis.drivers is None else basis.drivers.loadings
+        chosen += [counted(loadings.shape[1], "hidden driver")] * bool(loadings.size)
+        spreads = np.zeros((design.n_variables, 4))
+        np.maximum.at(spreads, design.encoding.variable, self.features.spreads(coefficients, design))
+        return Baselines(basis.calendar, tuple(dict.fromkeys(chosen)), spreads, loadings, self.features.spent)
+
+
+class Resampler(NamedTuple):
+    """Repeats the search on resamples, among the families that the full data leave in contention."""
+
+    bayesian: Bayesian
+    contenders: list[Family]
+    fitter: WeightFitter
+    batch_size: int = 5
+
+    @classmethod
+    def of(cls, bayesian: Bayesian) -> "Resampler":
+        contenders = bayesian.search.contenders()
+        width = max(own.width for own in contenders)
+        return cls(bayesian, contenders, WeightFitter(bayesian.design, bayesian.features.values, bayesian.settings, width))
+
+    def learn(self, counts: list[np.ndarray], rngs: list[np.random.Generator]) -> list[Member]:
+        search = self.bayesian.search
+        return [
+            self.bayesian.member(self.fitter, search.resampled(self.contenders, own, rng), own)[0]
+            for own, rng in zip(counts, rngs, strict=True)
+        ]

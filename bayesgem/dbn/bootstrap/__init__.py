@@ -1,1 +1,0 @@
-"""Refitting on resamples, for the stability of edges and for bands."""

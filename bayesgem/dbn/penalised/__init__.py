@@ -1,1 +1,0 @@
-"""The penalised fit of NTS-NOTEARS: its objective and its two solvers."""

@@ -1,0 +1,1 @@
+"""What a fitted model says of new rows: predictions, forecasts, responses and slopes."""

@@ -1,0 +1,153 @@
+"""All of the search that touches the rows: small networks, their likelihoods and their derivatives, under ``jit``.
+
+Each function takes a batch of columns. They are compiled apart, so that a new size of network reuses the likelihood.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from bayesgem.dbn.likelihoods import LIKELIHOODS
+from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, on_cpu, predictor, take, unflatten
+from bayesgem.dbn.solvers.objective import Layout
+
+_MOST_MULTIPLIED = 256  # inputs whose products are tested; the work grows with their square
+
+
+class Rows(NamedTuple):
+    """The data on the device, padded with zeros.
+
+    Attributes
+    ----------
+    windows : shape (inputs, rows)
+        The last input is padding.
+    targets, counts : shape (columns, rows)
+        How often each row counts: 0 or 1, or more in a resample.
+    features : shape (columns, features, rows)
+    rounding : shape (columns,)
+    """
+
+    windows: Array
+    targets: Array
+    counts: Array
+    features: Array
+    rounding: Array
+
+
+class Batch(NamedTuple):
+    """Networks of one layout, each for its own column and inputs. Padding has the column -1."""
+
+    column: Array
+    inputs: Array
+    weights: Array
+    straight: Array
+    noise: Array
+
+
+class Working(NamedTuple):
+    """A likelihood as weighted least squares: the root of each row's weight, and its weighted residual."""
+
+    root: Array
+    residual: Array
+
+
+def _each(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
+    """Map over a batch: all at once on an accelerator, and on a CPU one by one, within its cache and without padding."""
+    with jax.default_matmul_precision("highest"):
+        if not on_cpu():
+            return jax.vmap(function)(batch, *arguments)
+        shapes = jax.eval_shape(jax.vmap(function), batch, *arguments)
+
+        def step(at: Array, results: Any) -> Any:
+            return jax.tree.map(lambda whole, own: whole.at[at].set(own), results, function(*take((batch, *arguments), at)))
+
+        return jax.lax.fori_loop(0, (batch.column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
+
+
+def _by_row(one: Batch, rows: Rows, layout: Layout) -> tuple[Array, Network]:
+    """The predictor, and its derivative by each parameter, with the rows on the last axis."""
+
+    def of_row(parameters: Network, inputs: Array, features: Array) -> Array:
+        return predictor(parameters._replace(straight=one.straight), inputs[:, None], features[:, None])[0]
+
+    parameters = unflatten(one.weights, take(layout.filled(0), 0))
+    by_row = jax.vmap(jax.value_and_grad(of_row), (None, 1, 1), (0, -1))
+    return by_row(parameters, rows.windows[one.inputs], rows.features[one.column])
+
+
+@functools.partial(jax.jit, static_argnames="layout")
+def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Array]:
+    """The predictor, its derivative by each unit's drive, and its sensitivity to the inputs, relative to the mean."""
+
+    def of_one(one: Batch) -> tuple[Array, Array, Array]:
+        values, derivatives = _by_row(one, rows, layout)
+        kernel, slopes = unflatten(one.weights, take(layout.filled(0), 0)).kernel, derivatives.biases[0]
+        squares = (slopes * (kernel @ kernel.T @ slopes)).sum(axis=0) + 1e-12
+        # A new parent may act where the network is steep, or everywhere alike.
+        return values, slopes, (1 + jnp.sqrt(jnp.abs(squares) / squares.mean())) / 2
+
+    return _each(of_one, batch)
+
+
+@functools.partial(jax.jit, static_argnames="likelihood")
+def weigh(column: Array, noise: Array, predictors: Array, rows: Rows, likelihood: str) -> tuple[Array, Array, Array, Working]:
+    """The log-likelihood, its gradient and information for the noise parameters, and its working form."""
+    log_density, curvature = LIKELIHOODS[likelihood]
+
+    def of_one(column: Array, noise: Array, predictor: Array) -> tuple[Array, Array, Array, Working]:
+        targets, counts = rows.targets[column], rows.counts[column]
+
+        def densities(shift: Array, noise: Array) -> tuple[Array, Array]:
+            return (log_density(targets, predictor + shift, noise, rows.rounding[column]),) * 2
+
+        (score, by_noise), values = jax.jacfwd(densities, (0, 1), has_aux=True)(0.0, noise)
+        weight = curvature(targets, predictor, noise, score)
+        working = Working(jnp.sqrt(counts * weight), score * jnp.sqrt(counts / weight))
+        return counts @ values, counts @ by_noise, (by_noise.T * counts) @ by_noise, working
+
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(of_one)(column, noise, predictors)
+
+
+@functools.partial(jax.jit, static_argnames="layout")
+def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: Rows, layout: Layout) -> Array:
+    """The cross-products of the weighted Jacobian and, last, the residual."""
+
+    def of_one(one: Batch, working: Working, sensitivity: Array) -> Array:
+        parts = [part.reshape(-1, len(sensitivity)) for part in jax.tree.leaves(_by_row(one, rows, layout)[1]) if part.size]
+        stacked = jnp.concatenate([jnp.concatenate(parts) * (working.root * sensitivity), working.residual[None]])
+        return stacked @ stacked.T
+
+    return _each(of_one, batch, working, sensitivity)
+
+
+@jax.jit
+def screen(batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows) -> tuple[Array, ...]:
+    """What score tests of all inputs need.
+
+    Returns the cross-products of the parents, an intercept, the features and the residual with themselves and with all
+    inputs; the inputs' sums of squares; the gradient of each input's weights into the units, and those units'
+    information; and the chi-squares of the inputs' squares and products.
+    """
+    bounded = jnp.tanh(rows.windows / 2)
+    bowls, first = bounded**2 - (bounded**2).mean(axis=1, keepdims=True), bounded[:_MOST_MULTIPLIED]
+
+    def of_one(one: Batch, working: Working, sensitivity: Array, slopes: Array) -> tuple[Array, ...]:
+        scale, score = working.root * sensitivity, working.root * working.residual
+        fitted = jnp.concatenate([rows.windows[one.inputs], jnp.ones((1, len(scale))), rows.features[one.column]]) * scale
+        fitted = jnp.concatenate([fitted, working.residual[None]])
+        slopes = jnp.where(one.straight[:, None], 1 / STRAIGHT_WEIGHT, slopes)
+        return (
+            fitted @ fitted.T,
+            (fitted * scale) @ rows.windows.T,
+            rows.windows**2 @ scale**2,
+            (slopes * score) @ rows.windows.T,
+            (slopes * working.root**2) @ slopes.T,
+            (bowls @ score) ** 2 / (bowls**2 @ score**2 + 1e-9),
+            ((first * score) @ first.T) ** 2 / ((first * score) ** 2 @ (first**2).T + 1e-9),
+        )
+
+    return _each(of_one, batch, working, sensitivity, slopes)

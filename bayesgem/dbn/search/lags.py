@@ -1,0 +1,60 @@
+"""Choose the largest lag from the data, on the scales and under the baselines of the fit."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayesgem.dbn.design import DECISIVE, Design, lagged, window_ends
+from bayesgem.dbn.search.start import LinearModel
+from bayesgem.dbn.series.series import Series
+from bayesgem.dbn.settings import Settings
+
+LONGEST = 50
+_MOST_INPUTS = 1200
+_ROWS_PER_LAG = 20
+_MOST_ROWS = 5000  # an effect that this many rows do not show is not worth a longer window
+_MOST_PARENTS = 20
+
+
+def longest_lag(series: Series, design: Design) -> int:
+    """The largest lag worth trying: it leaves enough rows, and at least half of those in a ``design`` of lag 1."""
+    places, longest = (design.recording, series.position[design.rows]), 1
+    for lag in range(2, min(LONGEST, _MOST_INPUTS // design.n_columns - 1) + 1):
+        longest = lag if len(window_ends(*places, lag)) >= max(len(design.rows) / 2, _ROWS_PER_LAG * lag) else longest
+    return longest
+
+
+def choose_max_lag(series: Series, design: Design, settings: Settings, longest: int) -> int:
+    """The last lag whose edges, taken together, have decisive evidence in the linear model; at least 1.
+
+    Each column is predicted from the past alone. That needs no order, and reaches no further back than the DBN.
+    """
+    if longest == 1:
+        return 1
+    n_columns, ends = design.n_columns, window_ends(design.recording, series.position[design.rows], longest)[-_MOST_ROWS:]
+    windows = lagged(design.windows[:n_columns].T, ends, longest)
+    long = design._replace(max_lag=longest, windows=windows, rows=design.rows[ends], recording=design.recording[ends])
+    linear, lag = LinearModel(series, long, settings), np.arange(len(windows)) // n_columns
+    baselines = linear.baselines(np.zeros((n_columns, len(ends))), None)
+    allowed = np.tile(design.by_input(design.possible)[:, n_columns:], longest + 1) & (lag > 0)
+    bowls = np.abs(windows) - np.abs(windows).mean(axis=1, keepdims=True)
+    evidence, residuals = np.zeros(allowed.shape), np.zeros((n_columns, len(ends)))
+    for column, choice in enumerate(linear.choose(baselines, linear.first_parents(baselines, allowed))[0]):
+        variance, costs = linear.slope_variance[column], np.where(allowed[column], np.log(n_columns * np.maximum(lag, 1) ** 2), np.inf)
+        parents, evidence[column] = baselines.regression(choice).select(column, variance, costs, _MOST_PARENTS)
+        residuals[column] = baselines.residuals(column, np.array(parents, dtype=int), variance, choice)
+    # A U-shaped effect has no slope. It echoes at other lags, so only each column's clearest one counts.
+    squares = np.outer(np.mean(residuals**2, axis=1), np.sum(bowls**2, axis=1)) + 1e-12
+    curved = allowed * (residuals @ bowls.T) ** 2 / squares / 2 / _inflation(residuals, bowls) - np.log(len(ends)) / 2
+    evidence /= np.where(evidence > 0, _inflation(residuals, windows), 1)
+    evidence = np.where(curved == curved.max(axis=1, keepdims=True), np.maximum(evidence, curved), evidence)
+
+    # A lag's Bayes factor is the mean of its edges', and longer lags are less likely.
+    by_lag = logsumexp(np.where(allowed, evidence, -np.inf).reshape(n_columns, longest + 1, n_columns), axis=(0, 2))
+    needed = DECISIVE + np.log(n_columns**2 * (1 + np.arange(longest + 1)))
+    return int(np.max(np.flatnonzero(by_lag > needed), initial=1))
+
+
+def _inflation(residuals: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The sandwich variance over the usual one: large errors that fall on large inputs, as in bursts, prove less."""
+    usual = np.outer(np.mean(residuals**2, axis=1), np.sum(inputs**2, axis=1))
+    return np.maximum(residuals**2 @ (inputs**2).T / (usual + 1e-12), 1)

@@ -1,1 +1,0 @@
-"""Choosing edges, directions and lags by evidence, with nothing to tune."""

@@ -12,7 +12,17 @@ from .gem.log.reading import read_events
 from .gem.rates.priors import GammaPrior, PoissonPrior
 from .gem.weights import choose_weight
 from .graphs import compare
-from .knowledge import Depends, Forbid, Independent, Inequality, LessLikely, MoreLikely, Require, read_knowledge
+from .knowledge import (
+    Depends,
+    Exogenous,
+    Forbid,
+    Independent,
+    Inequality,
+    LessLikely,
+    MoreLikely,
+    Require,
+    read_knowledge,
+)
 from .storage import load
 
 __version__: str
@@ -24,6 +34,7 @@ __all__ = [
     "DataWarning",
     "Depends",
     "EventLog",
+    "Exogenous",
     "Forbid",
     "GEMFit",
     "GammaPrior",

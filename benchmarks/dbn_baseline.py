@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import scipy.linalg
 import scipy.optimize
+from bayesgem.dbn.penalised.objective import Problem, value_and_gradient
 
 from bayesgem.dbn.design import lagged
 from bayesgem.dbn.network import Layout, edge_strengths, split, unflatten
-from bayesgem.dbn.penalised.objective import Problem, value_and_gradient
 
 
 class Baseline(NamedTuple):

@@ -63,6 +63,10 @@ def dbn(options: Options) -> None:
     if run.get("dry_run"):
         max_lag = options["max_lag"] if isinstance(options.get("max_lag"), int) else len(series.values)
         return _describe(series, resolve(options.get("knowledge"), series.variables, max_lag=max_lag))
+    if "kinds" in options:
+        if unclear := [text for text in options["kinds"] if "=" not in text]:
+            raise InputError(f"--kinds takes NAME=KIND, such as goal=binary, not {unclear[0]!r}.")
+        options["kinds"] = dict(text.rsplit("=", 1) for text in options["kinds"])
     result: Any = bg.fit_dbn(series, **options)
     statements = result.statements
     if "bootstrap" in run:

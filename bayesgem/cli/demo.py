@@ -41,7 +41,7 @@ def _event_example(seed: int) -> None:
         bg.MoreLikely(cause="antibiotic", effect="rash"),
         bg.Forbid(cause="rash", effect="infection"),
     ]
-    _compare(lambda knowledge: bg.fit_gem(log, knowledge=knowledge), statements, _CLINIC.edges, "probability")
+    _compare(lambda knowledge: bg.fit_gem(log, knowledge=knowledge), statements, _CLINIC.edges)
 
 
 def _series_example(seed: int) -> None:
@@ -54,20 +54,18 @@ def _series_example(seed: int) -> None:
     truth = pd.DataFrame(edges, columns=["cause", "effect", "lag"])
     print(f"2. Dynamic Bayesian network: {len(series)} simulated days at a lake", flush=True)
     statements: list[Statement] = [bg.Forbid(cause="warmth", effect="sun"), bg.Depends(cause="warmth", effect="algae")]
-    _compare(lambda knowledge: bg.fit_dbn(series, max_lag=2, knowledge=knowledge), statements, truth, "strength")
+    _compare(lambda knowledge: bg.fit_dbn(series, max_lag=2, knowledge=knowledge), statements, truth)
 
 
-def _compare(
-    learn: Callable[[Sequence[Statement]], Any], statements: Sequence[Statement], truth: pd.DataFrame, quantity: str
-) -> None:
+def _compare(learn: Callable[[Sequence[Statement]], Any], statements: Sequence[Statement], truth: pd.DataFrame) -> None:
     fits = {"data alone": learn(()), "with the expert": learn(statements)}
     keys = [name for name in ("cause", "effect", "lag") if name in truth]
     table = truth[keys].assign(truth="edge")
     for name, fit in fits.items():
-        found = fit.edges[keys].assign(**{name: fit.edges[quantity].map("{:.2f}".format)})
+        found = fit.edges[keys].assign(**{name: fit.edges["probability"].map("{:.2f}".format)})
         table = table.merge(found, on=keys, how="outer")
     table = table.fillna({"truth": "no edge"}).sort_values(["truth", *keys])
-    _section(f"True and found edges, with the {quantity} of those found", table)
+    _section("True and found edges, with the probability of those found", table)
     scores = pd.DataFrame({name: bg.compare(fit, truth) for name, fit in fits.items()}).T
     _section("Against the truth", scores.map(lambda value: short(round(value, 2))).rename_axis("learned from"))
     _section(

@@ -180,9 +180,29 @@ def _add_dbn_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("model").add_argument
     add("--max-lag", metavar="K", type=_number_or_text, help="the most steps that an effect can take (default: auto)")
+    add(
+        "--kinds",
+        metavar="NAME=KIND",
+        nargs="+",
+        action="extend",
+        help="continuous, positive, count, binary or categorical, such as goal=binary (default: from the values)",
+    )
+    add(
+        "--baseline",
+        metavar="KIND",
+        nargs="+",
+        action=_Values,
+        help="auto (default), shared, or any of recording, drift, hidden and periods such as 1D or 24",
+    )
     add("--l1", metavar="X", nargs="+", action=_Values, help="auto (default), a number, or one per lag from lag 0")
     add("--l2", metavar="X", type=_number_or_text, help="auto (default) or a number")
-    add("--threshold", metavar="X", nargs="+", action=_Values, help="auto (default), a strength, or one per lag")
+    add(
+        "--threshold",
+        metavar="X",
+        nargs="+",
+        action=_Values,
+        help="for the published method: a strength, or one per lag",
+    )
     add("--hidden", metavar="UNITS", nargs="+", action=_Values, help="the units of each hidden layer (default: 10)")
     add("--solver", choices=("auto", "lbfgsb", "device"), help="default: auto")
 

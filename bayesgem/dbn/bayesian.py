@@ -15,7 +15,7 @@ from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.published import Penalised
 from bayesgem.dbn.search.families import Family, Sample
 from bayesgem.dbn.search.graphs import as_graph
-from bayesgem.dbn.search.posterior import ROUNDS, Posterior, Search
+from bayesgem.dbn.search.posterior import ROUNDS, Search
 from bayesgem.dbn.search.start import LinearModel
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import Settings
@@ -47,9 +47,13 @@ class Bayesian:
             stated = (constraints.on_edges.floor > 0) | np.tile(constraints.on_pairs.floor > 0, design.max_lag + 1)
             constraints = constraints._replace(most=np.where(alive | stated, constraints.most, 0))
         self.start = LinearModel(series, design, settings).fit(constraints, rng)
-        self.features = make_features(design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates)
+        self.features = make_features(
+            design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates
+        )
         on_stage()
-        self.search = Search(Sample.of(design, self.features, rng), constraints, self.start, settings.hidden[0], rng, n_jobs)
+        self.search = Search(
+            Sample.of(design, self.features, rng), constraints, self.start, settings.hidden[0], rng, n_jobs
+        )
         self.posterior = self.search.run(on_stage)
         self.settings = settings
 
@@ -79,15 +83,27 @@ class Bayesian:
         for family, screen in zip(posterior.families, posterior.screens, strict=True):
             likeliest = posterior.probability[family.effect].reshape(-1, n_variables)[::-1].argmax(axis=0)
             edges = graph.shape[1] - n_variables * (1 + likeliest) + causes
-            cause_of = np.repeat(np.array(family.parents, dtype=int) % n_variables, [len(sample.inputs[own]) for own in family.parents])
+            cause_of = np.repeat(
+                np.array(family.parents, dtype=int) % n_variables, [len(sample.inputs[own]) for own in family.parents]
+            )
             sums = causes[:, None] == cause_of
             estimate[family.effect] = screen.estimate[edges]
-            error[family.effect] = np.where(sums.any(axis=1), np.sqrt(np.abs((sums @ screen.covariance * sums).sum(axis=1))), screen.error[edges])
+            error[family.effect] = np.where(
+                sums.any(axis=1), np.sqrt(np.abs((sums @ screen.covariance * sums).sum(axis=1))), screen.error[edges]
+            )
         return Beliefs(
-            posterior.probability, evidence, -posterior.prior_log_odds, posterior.pair_log_odds, posterior.pair_evidence, estimate, error
+            posterior.probability,
+            evidence,
+            -posterior.prior_log_odds,
+            posterior.pair_log_odds,
+            posterior.pair_evidence,
+            estimate,
+            error,
         )
 
-    def member(self, fitter: WeightFitter, families: Sequence[Family], counts: np.ndarray | None) -> tuple[Member, Weights, list[EdgeStatement]]:
+    def member(
+        self, fitter: WeightFitter, families: Sequence[Family], counts: np.ndarray | None
+    ) -> tuple[Member, Weights, list[EdgeStatement]]:
         """Fit the weights for some families, once every required edge has its lag and its place in the graph."""
         design, n_variables = self.design, self.design.n_variables
         graph = as_graph([own.parents for own in families], design.possible.shape[1])
@@ -107,7 +123,11 @@ class Bayesian:
         design, basis, choices = self.design, self.start.basis, self.start.choices
         used = np.any([choice.variances > 0 for choice in choices], axis=0)
         firsts = np.cumsum([0, *(term.size for term in basis.calendar.terms)])
-        chosen = [describe(term, basis.calendar, self.series) for term, at in zip(basis.calendar.terms, firsts, strict=False) if used[at]]
+        chosen = [
+            describe(term, basis.calendar, self.series)
+            for term, at in zip(basis.calendar.terms, firsts, strict=False)
+            if used[at]
+        ]
         chosen += ["an offset per recording"] * any(choice.offset_variance for choice in choices)
         loadings = np.zeros((design.n_columns, 0)) if basis.drivers is None else basis.drivers.loadings
         chosen += [counted(loadings.shape[1], "hidden driver")] * bool(loadings.size)
@@ -128,7 +148,9 @@ class Resampler(NamedTuple):
     def of(cls, bayesian: Bayesian) -> "Resampler":
         contenders = bayesian.search.contenders()
         width = max(own.width for own in contenders)
-        return cls(bayesian, contenders, WeightFitter(bayesian.design, bayesian.features.values, bayesian.settings, width))
+        return cls(
+            bayesian, contenders, WeightFitter(bayesian.design, bayesian.features.values, bayesian.settings, width)
+        )
 
     def learn(self, counts: list[np.ndarray], rngs: list[np.random.Generator]) -> list[Member]:
         search = self.bayesian.search

@@ -50,7 +50,9 @@ class Scheme(NamedTuple):
         return np.bincount(rows, minlength=n_rows)
 
 
-def resample(resampler: Resampler, scheme: Scheme, n: int, seed: int, n_jobs: int | None, progress: bool | None) -> Member:
+def resample(
+    resampler: Resampler, scheme: Scheme, n: int, seed: int, n_jobs: int | None, progress: bool | None
+) -> Member:
     """The members, stacked on a first axis."""
     seeds, size, members = np.random.SeedSequence(seed).spawn(n), resampler.batch_size, []
     tasks = ((resampler, scheme, seeds[first : first + size]) for first in range(0, n, size))

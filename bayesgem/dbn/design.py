@@ -84,7 +84,9 @@ class Design(NamedTuple):
         """
         changes = np.square(np.diff(self.windows[: self.n_columns], axis=1)).mean(axis=1) / 2
         novelty = np.sqrt(changes * (2 - np.minimum(changes, 1))).clip(_LEAST_NOISE, 1)
-        of_effect = np.select([self.encoding.likelihoods == "t", self.encoding.likelihoods == "bernoulli"], [novelty, 2], 1)
+        of_effect = np.select(
+            [self.encoding.likelihoods == "t", self.encoding.likelihoods == "bernoulli"], [novelty, 2], 1
+        )
         widths = SLOPE_SD * np.outer(of_effect, novelty**-0.5)
         # A variable's own past can carry all of it.
         is_own = self.encoding.variable[:, None] == self.encoding.variable
@@ -143,7 +145,17 @@ def build_design(series: Series, encoding: Encoding, max_lag: int, seed: int) ->
     possible = np.tile(varying[:, None] & varying, max_lag + 1)
     np.fill_diagonal(possible, False)
     design = Design(
-        encoding, max_lag, windows, targets, observed, ends, series.recording_index[ends], possible, possible & False, notes, ()
+        encoding,
+        max_lag,
+        windows,
+        targets,
+        observed,
+        ends,
+        series.recording_index[ends],
+        possible,
+        possible & False,
+        notes,
+        (),
     )
     design = _with_slow_sensors(design, np.diff(raw, axis=0, prepend=np.nan) != 0)
     eligible = varying & np.not_equal(encoding.kinds, "categorical")

@@ -52,7 +52,9 @@ class Encoding(NamedTuple):
     def plain(cls, names: tuple[str, ...], centres: np.ndarray, scales: np.ndarray) -> "Encoding":
         """For continuous variables alone."""
         zeros = np.zeros(len(names))
-        return cls(names, ("continuous",) * len(names), np.arange(len(names)), zeros, zeros + 1, zeros, zeros, centres, scales)
+        return cls(
+            names, ("continuous",) * len(names), np.arange(len(names)), zeros, zeros + 1, zeros, zeros, centres, scales
+        )
 
     @property
     def likelihoods(self) -> np.ndarray:
@@ -114,7 +116,9 @@ class Encoding(NamedTuple):
         """
         recorded = np.where(self.are("count"), values[:, self.variable], self.transform(values)).T
         targets = np.nan_to_num(np.where(self.likelihoods[:, None] == "t", standardised, recorded))
-        return targets, (~np.isnan(recorded) | (self.scales == 0)[:, None]) & (self.earlier_levels @ (recorded == 1) == 0)
+        return targets, (~np.isnan(recorded) | (self.scales == 0)[:, None]) & (
+            self.earlier_levels @ (recorded == 1) == 0
+        )
 
     def check_levels(self, values: np.ndarray) -> None:
         """Refuse a code that the fitted series did not have."""
@@ -150,7 +154,9 @@ def encode(series: Series, kinds: Mapping[str, str], *, by_recording: bool, find
             held[variable] = variable_kinds.held_share(column)
     owner, origin, width = map(np.array, zip(*columns, strict=True))
     unset = np.zeros(0)
-    encoding = Encoding(names, tuple(kinds[name] for name in names), owner, origin, width, last_level, held, unset, unset)
+    encoding = Encoding(
+        names, tuple(kinds[name] for name in names), owner, origin, width, last_level, held, unset, unset
+    )
 
     transformed = encoding.transform(encoding.values_of(series))
     # Dividing first keeps squares of very large or very small values finite.

@@ -75,7 +75,9 @@ class DBNEnsemble(Result):
             ["in_fit", "strength", "stability"],
             strength=outcome.strengths,
             stability=stability,
-            direction_undecided=fitted.at_lag_zero(self.undecided | (_OFTEN_REVERSED * (present + present.T) < present.T)),
+            direction_undecided=fitted.at_lag_zero(
+                self.undecided | (_OFTEN_REVERSED * (present + present.T) < present.T)
+            ),
             probability=outcome.beliefs.probability,
             slope=fitted.slopes,
             in_fit=outcome.graph,
@@ -108,7 +110,9 @@ class DBNEnsemble(Result):
         >>> bg.fit_dbn(series, max_lag=2).bootstrap(3).forecast(steps=2).shape
         (6, 5)
         """
-        return forecasts.forecast(self.fitted.predictive, self.models, self.fitted.history(history, reading), steps, level, seed)
+        return forecasts.forecast(
+            self.fitted.predictive, self.models, self.fitted.history(history, reading), steps, level, seed
+        )
 
     def response(self, cause: str, effect: str, lag: int | None = None, *, level: float = 0.9) -> pd.DataFrame:
         """The fit's response curve, with a band over the resamples' curves.

@@ -95,7 +95,9 @@ class DBNFit(Result):
         positive; for a count it is the log of the mean, and for a binary variable or a category the log odds.
         """
         encoding, spreads = self.fitted.encoding, self.fitted.outcome.baselines.spreads.copy()
-        centred = (encoding.centres / np.where(encoding.scales > 0, encoding.scales, np.inf)).std(axis=0) * encoding.has_levels
+        centred = (encoding.centres / np.where(encoding.scales > 0, encoding.scales, np.inf)).std(
+            axis=0
+        ) * encoding.has_levels
         spreads[:, KINDS.index("recording")] += centred[encoding.first_columns]
         index = pd.Index(self.variables, name="effect")
         return pd.DataFrame(spreads[self.fitted.places], index=index, columns=[f"{kind}_sd" for kind in KINDS])
@@ -120,7 +122,9 @@ class DBNFit(Result):
         """
         fitted, outcome = self.fitted, self.fitted.outcome
         columns = {"strength": outcome.strengths, "probability": outcome.beliefs.probability, "slope": fitted.slopes}
-        return fitted.table(outcome.graph, ["strength"], **columns, direction_undecided=fitted.at_lag_zero(outcome.beliefs.undecided))
+        return fitted.table(
+            outcome.graph, ["strength"], **columns, direction_undecided=fitted.at_lag_zero(outcome.beliefs.undecided)
+        )
 
     @property
     def edge_probabilities(self) -> "xr.DataArray":
@@ -137,13 +141,28 @@ class DBNFit(Result):
         """
         fitted, beliefs, n_variables = self.fitted, self.fitted.outcome.beliefs, len(self.variables)
         graph, slopes, strengths, evidence = (
-            own.reshape(n_variables, -1, n_variables) for own in (fitted.outcome.graph, fitted.slopes, fitted.outcome.strengths, beliefs.evidence)
+            own.reshape(n_variables, -1, n_variables)
+            for own in (fitted.outcome.graph, fitted.slopes, fitted.outcome.strengths, beliefs.evidence)
         )
         units = effects.unit_slopes(fitted.predictive)
-        size, margin = np.where(graph.any(axis=1), slopes.sum(axis=1), units * beliefs.estimate), ndtri(0.95) * units * beliefs.error
-        keys = {"log_odds": beliefs.pair_log_odds, "best_lag": np.fmax.reduce(evidence, axis=1), "strength": strengths.max(axis=1)}
+        size, margin = (
+            np.where(graph.any(axis=1), slopes.sum(axis=1), units * beliefs.estimate),
+            ndtri(0.95) * units * beliefs.error,
+        )
+        keys = {
+            "log_odds": beliefs.pair_log_odds,
+            "best_lag": np.fmax.reduce(evidence, axis=1),
+            "strength": strengths.max(axis=1),
+        }
         columns = {"probability": expit(beliefs.pair_log_odds), "evidence": beliefs.pair_evidence, "size": size}
-        table = fitted.table(np.ones(size.shape, dtype=bool), list(keys), **keys, **columns, size_lower=size - margin, size_upper=size + margin)
+        table = fitted.table(
+            np.ones(size.shape, dtype=bool),
+            list(keys),
+            **keys,
+            **columns,
+            size_lower=size - margin,
+            size_upper=size + margin,
+        )
         return table.drop(columns=["lag", *keys])
 
     @property
@@ -243,7 +262,9 @@ class DBNFit(Result):
         True
         """
         fitted = self.fitted
-        return forecasts.forecast(fitted.predictive, stack([fitted.outcome.model]), fitted.history(history, reading), steps, level, seed)
+        return forecasts.forecast(
+            fitted.predictive, stack([fitted.outcome.model]), fitted.history(history, reading), steps, level, seed
+        )
 
     def response(self, cause: str, effect: str, lag: int | None = None) -> pd.DataFrame:
         """The effect's mean prediction over the cause's usual range, with the other inputs and the baseline as in the data.
@@ -307,7 +328,10 @@ class DBNFit(Result):
         1.0
         """
         outcome = self.fitted.outcome
-        n, seed = whole_number("n", n, 1, MAX_WEIGHTS // outcome.model.network.kernel.size), whole_number("seed", seed, 0)
+        n, seed = (
+            whole_number("n", n, 1, MAX_WEIGHTS // outcome.model.network.kernel.size),
+            whole_number("seed", seed, 0),
+        )
         check_jobs(n_jobs)
         design = single_threaded(self._design)
         scheme = bootstrap.Scheme.checked(design.recording, resample, block_length)
@@ -315,7 +339,9 @@ class DBNFit(Result):
         if self.settings.threshold is None:
             resampler: bootstrap.Resampler = single_threaded(bayesian.Resampler.of, search)
         else:
-            resampler = single_threaded(published.Resampler.of, published.Penalised(design, self.settings), self.knowledge, outcome)
+            resampler = single_threaded(
+                published.Resampler.of, published.Penalised(design, self.settings), self.knowledge, outcome
+            )
         members = bootstrap.resample(resampler, scheme, n, seed, n_jobs, progress)
         if (failures := n - np.sum(members.converged)) > _FEW_FAILURES * n:
             message = (
@@ -324,7 +350,9 @@ class DBNFit(Result):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         converged, undecided = bool(failures <= _FEW_FAILURES * n), search.beliefs().undecided
-        return DBNEnsemble(self, seed, scheme.block_length, converged, self.fitted, members.model, members.graph, undecided)
+        return DBNEnsemble(
+            self, seed, scheme.block_length, converged, self.fitted, members.model, members.graph, undecided
+        )
 
     def summary(self) -> Summary:
         """Describe the model that was chosen, and list the edges and the notes.
@@ -351,21 +379,32 @@ class DBNFit(Result):
     @property
     def facts(self) -> dict[str, str]:
         """The head of the summary."""
-        facts, outcome = {"variables": f"{len(self.variables):,}", "rows": f"{len(self.series.values):,}"}, self.fitted.outcome
-        facts |= {str(kind): listed(names.index, 5) for kind, names in self.kinds.groupby(self.kinds) if kind != "continuous"}
-        chosen = dict.fromkeys([*outcome.baselines.chosen, *["an offset per recording"] * bool(self.fitted.encoding.has_levels.any())])
+        facts, outcome = (
+            {"variables": f"{len(self.variables):,}", "rows": f"{len(self.series.values):,}"},
+            self.fitted.outcome,
+        )
+        facts |= {
+            str(kind): listed(names.index, 5) for kind, names in self.kinds.groupby(self.kinds) if kind != "continuous"
+        }
+        chosen = dict.fromkeys(
+            [*outcome.baselines.chosen, *["an offset per recording"] * bool(self.fitted.encoding.has_levels.any())]
+        )
         facts["baseline"] = (", ".join(chosen) or "shared") + " (auto)" * (self.settings.baseline is None)
         for name in ("max_lag", "l1", "l2", "threshold"):
             is_auto = getattr(self.settings, name) is None
             if name == "max_lag" or not is_auto or self.settings.threshold is not None:
-                facts[name] = ", ".join(f"{number:g}" for number in np.atleast_1d(getattr(self, name))) + " (auto)" * is_auto
+                facts[name] = (
+                    ", ".join(f"{number:g}" for number in np.atleast_1d(getattr(self, name))) + " (auto)" * is_auto
+                )
         facts["edges"] = f"{outcome.graph.sum():,}" + ", selected by evidence" * (self.settings.threshold is None)
         return facts | {"objective": f"{self.objective:.5g}", "converged": "yes" if self.converged else "no"}
 
     def _design(self) -> Design:
         return build_design(self.series, self.fitted.encoding, self.max_lag, self.settings.seed)
 
-    def _search(self, design: Design, statements: tuple[EdgeStatement, ...], n_jobs: int | None = None) -> bayesian.Bayesian:
+    def _search(
+        self, design: Design, statements: tuple[EdgeStatement, ...], n_jobs: int | None = None
+    ) -> bayesian.Bayesian:
         """The default model's posterior. A fit that has no probabilities has no baseline either."""
         has_beliefs = not np.isnan(self.fitted.outcome.beliefs.probability).all()
         settings = self.settings if has_beliefs else replace(self.settings, baseline=("shared",))

@@ -39,7 +39,15 @@ class Fitted:
     @property
     def predictive(self) -> Predictive:
         baselines = self.outcome.baselines
-        return Predictive(self.series, self.encoding, self.max_lag, self.outcome.model, baselines.calendar, baselines.loadings, self.training)
+        return Predictive(
+            self.series,
+            self.encoding,
+            self.max_lag,
+            self.outcome.model,
+            baselines.calendar,
+            baselines.loadings,
+            self.training,
+        )
 
     @functools.cached_property
     def slopes(self) -> np.ndarray:
@@ -62,7 +70,9 @@ class Fitted:
         lags, causes = np.divmod(edges, len(names))
         table = pd.DataFrame({"cause": names[causes], "effect": names[effects]}, dtype=str).assign(lag=lags)
         table = table.assign(**{name: values[chosen] for name, values in columns.items()})
-        return table.sort_values([*by, "lag", "cause", "effect"], ascending=[False] * len(by) + [True] * 3, ignore_index=True)
+        return table.sort_values(
+            [*by, "lag", "cause", "effect"], ascending=[False] * len(by) + [True] * 3, ignore_index=True
+        )
 
     def at_lag_zero(self, pairs: np.ndarray) -> np.ndarray:
         return np.pad(pairs, [(0, 0), (0, self.max_lag * len(pairs))])

@@ -44,7 +44,9 @@ def _linear_identities(windows: np.ndarray, names: tuple[str, ...], usable: np.n
     suspects = np.flatnonzero(usable[:n_variables])
     inflation = np.diagonal(np.linalg.inv(regression.gram + np.eye(len(windows)) / _FLAT_PRIOR)) * n_rows
     # Any member of a relation follows from the rest. A total has the largest share in it, and among equals the last name.
-    for variable in sorted(suspects[inflation[suspects] > 1 / _EXACT], key=lambda i: (np.log(inflation[i]).round(1), names[i]))[::-1]:
+    for variable in sorted(
+        suspects[inflation[suspects] > 1 / _EXACT], key=lambda i: (np.log(inflation[i]).round(1), names[i])
+    )[::-1]:
         own_past = list(range(variable + n_variables, len(windows), n_variables))
         new = regression.given(own_past, _FLAT_PRIOR).squares(variable)
         others = usable & (np.arange(len(windows)) != variable)

@@ -65,7 +65,9 @@ def _check_kind(name: str, kind: str, values: np.ndarray, is_text: bool) -> None
     }
     for fault, applies in faults.items():
         if applies:
-            raise InputError(f"{quoted(name)} cannot be {kind}: {fault}. Give it another kind, or leave it out of kinds=.")
+            raise InputError(
+                f"{quoted(name)} cannot be {kind}: {fault}. Give it another kind, or leave it out of kinds=."
+            )
 
 
 def log_width(values: np.ndarray) -> float:
@@ -84,7 +86,9 @@ def _log_scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     log_jacobian = np.append(-np.log(excess + widths[:, None]).sum(axis=1), 0)
     scaled -= scaled.mean(axis=1, keepdims=True)
     memory = np.vecdot(scaled[:, 1:], scaled[:, :-1]) / np.vecdot(scaled, scaled)
-    log_likelihood = log_jacobian - len(values) / 2 * np.log((scaled[:, 1:] - memory[:, None] * scaled[:, :-1]).var(axis=1))
+    log_likelihood = log_jacobian - len(values) / 2 * np.log(
+        (scaled[:, 1:] - memory[:, None] * scaled[:, :-1]).var(axis=1)
+    )
     return widths * spread, log_likelihood[:-1] - log_likelihood[-1]
 
 

@@ -4,18 +4,15 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
-
 from bayesgem.arguments import check_jobs
 from bayesgem.dbn import bayesian, published
 from bayesgem.dbn.constraints import EdgeStatement
-from bayesgem.dbn.design import Design, build_design
+from bayesgem.dbn.design import build_design
 from bayesgem.dbn.encoding import SHORT_RECORDING, Encoding, encode
 from bayesgem.dbn.fit import DBNFit
 from bayesgem.dbn.fitted import Fitted
 from bayesgem.dbn.kinds import find_kinds
 from bayesgem.dbn.network import WEIGHT_SD
-from bayesgem.dbn.outcome import Outcome
 from bayesgem.dbn.prediction.predictive import Training
 from bayesgem.dbn.search.families import MAX_ROWS
 from bayesgem.dbn.search.lags import choose_max_lag, longest_lag
@@ -142,7 +139,9 @@ def _fit(
     notes += [_NOT_CONVERGED] * (not outcome.converged)
     training = Training.of(series, design, outcome)
     fitted = Fitted(series, design.encoding, max_lag, outcome, training, reading)
-    return DBNFit(statements, settings, *used, (*design.cautions, *series.notes, *design.notes, *notes), fitted), design.cautions
+    return DBNFit(
+        statements, settings, *used, (*design.cautions, *series.notes, *design.notes, *notes), fitted
+    ), design.cautions
 
 
 def _encoding(series: Series, settings: Settings) -> Encoding:
@@ -163,7 +162,11 @@ def _encoding(series: Series, settings: Settings) -> Encoding:
 
 def _notes_on(statements: Sequence[EdgeStatement], names: Sequence[str]) -> list[str]:
     """A wildcard also matches the variable at the statement's other end, which is easy to overlook."""
-    forbidden = {(own.cause, own.effect) for own in statements if isinstance(own, Forbid) and own.lag is None and not own.max_strength}
+    forbidden = {
+        (own.cause, own.effect)
+        for own in statements
+        if isinstance(own, Forbid) and own.lag is None and not own.max_strength
+    }
     cut_off = [x for x in names if all((x, y) in forbidden for y in names) or all((y, x) in forbidden for y in names)]
     note = (
         f"{listed(cut_off)}: a Forbid with '*' also rules out the variable's own past, so other variables may stand in "

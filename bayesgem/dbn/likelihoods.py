@@ -38,7 +38,12 @@ def log_rising(start: Array, count: Array) -> Array:
 
 def t_parameters(noise: Array) -> tuple[Array, Array, Array, Array]:
     """The log scale, the degrees of freedom, the skew and the power. At zero the noise is nearly normal."""
-    return LOG_SCALE_SD * noise[0], 2.5 + jnp.exp(3 + 1.5 * noise[1]), 0.3 * noise[2], 2 + 8 * jax.nn.sigmoid(2 * noise[3] - 5.5)
+    return (
+        LOG_SCALE_SD * noise[0],
+        2.5 + jnp.exp(3 + 1.5 * noise[1]),
+        0.3 * noise[2],
+        2 + 8 * jax.nn.sigmoid(2 * noise[3] - 5.5),
+    )
 
 
 def _skewed_t(value: Array, predictor: Array, noise: Array, rounding: Array) -> Array:
@@ -82,7 +87,9 @@ def _blended(information: Array, score: Array) -> Array:
 
 
 LIKELIHOODS = {
-    "squares": Likelihood(lambda value, predictor, *_: -((value - predictor) ** 2) / 2, lambda value, *_: 1 + 0 * value),
+    "squares": Likelihood(
+        lambda value, predictor, *_: -((value - predictor) ** 2) / 2, lambda value, *_: 1 + 0 * value
+    ),
     "t": Likelihood(_skewed_t, _t_curvature),
     "negative binomial": Likelihood(
         _negative_binomial,

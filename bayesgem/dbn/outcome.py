@@ -96,7 +96,9 @@ class Baselines(NamedTuple):
 
     @classmethod
     def none(cls, n_variables: int) -> "Baselines":
-        return cls(Calendar(), (), np.zeros((n_variables, len(KINDS))), np.zeros((n_variables, 0)), np.zeros(n_variables))
+        return cls(
+            Calendar(), (), np.zeros((n_variables, len(KINDS))), np.zeros((n_variables, 0)), np.zeros(n_variables)
+        )
 
 
 class Outcome(NamedTuple):

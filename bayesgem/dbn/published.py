@@ -91,7 +91,9 @@ class Penalised:
         start = self.start(limits, width)
         objective = self.objective(constraints, start)
         if width < hidden[0]:
-            start, _ = lagrangian.refit(objective._replace(rho=objective.rho + 1), start, limits, solver, schedule.rounds)
+            start, _ = lagrangian.refit(
+                objective._replace(rho=objective.rho + 1), start, limits, solver, schedule.rounds
+            )
             if units_in_use(start) >= width - 1:
                 start = self.start(limits, hidden[0])
                 objective = self.objective(constraints, start)
@@ -146,11 +148,15 @@ class Resampler(NamedTuple):
 
     @classmethod
     def of(cls, problem: Penalised, statements: Sequence[EdgeStatement], outcome: Outcome) -> "Resampler":
-        placed = [own if lag < 0 else replace(own, lag=int(lag)) for own, lag in zip(statements, outcome.lags, strict=True)]
+        placed = [
+            own if lag < 0 else replace(own, lag=int(lag)) for own, lag in zip(statements, outcome.lags, strict=True)
+        ]
         constraints, fitted = constraints_of(placed, problem.design), outcome.model.network
         limits, effort = problem.limits(constraints), lagrangian.THOROUGH.rounds
         start = problem.start(limits, fitted.kernel.shape[1])
-        start, _ = lagrangian.refit(problem.objective(constraints, start), start, limits, problem.settings.solver, effort)
+        start, _ = lagrangian.refit(
+            problem.objective(constraints, start), start, limits, problem.settings.solver, effort
+        )
         # The L1 penalty leaves few units in use, and resamples gain by dropping the rest.
         needed = max(units_in_use(fitted), units_in_use(start))
         start = resize(start, min([start.kernel.shape[1], *(width for width in _WIDTHS if width >= needed)]))

@@ -88,7 +88,9 @@ class Regression(NamedTuple):
             cross, spread = self.block(target, chosen), np.diagonal(covariance)
             slopes = covariance @ cross
             left = max(self.squares(target) - slopes @ cross, _EXACT * self.n_rows)
-            evidence[chosen] = (self.n_rows * np.log1p(slopes**2 / spread / left) + np.log(spread / variance[chosen])) / 2
+            evidence[chosen] = (
+                self.n_rows * np.log1p(slopes**2 / spread / left) + np.log(spread / variance[chosen])
+            ) / 2
             if (margins := evidence[chosen] - costs[chosen]).min() > 0:
                 break
             del chosen[margins.argmin()]

@@ -58,13 +58,19 @@ def from_record(record: Record, **options: Any) -> DBNFit | DBNEnsemble:
         raise InputError(f"A saved DBN needs no options, but load() got {', '.join(options)}. Leave them out.")
     if record.kind == "dbn_ensemble":
         fit = cast(DBNFit, from_record(record.children["fit"]))
-        return DBNEnsemble(fit=fit, fitted=fit.fitted, **(_ensemble_of_version_1 if record.version == 1 else _fields)(record))
+        return DBNEnsemble(
+            fit=fit, fitted=fit.fitted, **(_ensemble_of_version_1 if record.version == 1 else _fields)(record)
+        )
     knowledge = cast(tuple[EdgeStatement, ...], statements_from_json(record.settings["knowledge"]))
     return DBNFit(knowledge=knowledge, **(_fit_of_version_1 if record.version == 1 else _fields)(record))
 
 
 def _fields_of(part: Any) -> dict[str, Any]:
-    return part._asdict() if isinstance(part, tuple) else {own.name: getattr(part, own.name) for own in dataclasses.fields(part)}
+    return (
+        part._asdict()
+        if isinstance(part, tuple)
+        else {own.name: getattr(part, own.name) for own in dataclasses.fields(part)}
+    )
 
 
 def _record(kind: str, fields: dict[str, Any]) -> Record:
@@ -112,8 +118,9 @@ def _network_of_version_1(record: Record) -> Network:
 
 def _fit_of_version_1(record: Record) -> dict[str, Any]:
     """Version 1 had continuous variables, no baseline beyond the recordings' centres, and no probabilities."""
-    values, (settings, scaling, old, rest) = _values(record), (
-        _values(record.children[name]) for name in ("settings", "scaling", "outcome", "surroundings")
+    values, (settings, scaling, old, rest) = (
+        _values(record),
+        (_values(record.children[name]) for name in ("settings", "scaling", "outcome", "surroundings")),
     )
     n_variables = len(old["order"])
     outcome = Outcome(
@@ -122,7 +129,10 @@ def _fit_of_version_1(record: Record) -> dict[str, Any]:
         beliefs=Beliefs.unknown(*old["graph"].shape)._replace(evidence=old["evidence"], needed=old["costs"]),
         **{name: old[name] for name in ("graph", "allowed", "strengths", "lags", "objective", "converged")},
     )
-    errors, anywhere = Errors(np.zeros(n_variables), rest["noise"], rest["band_edges"]), np.zeros(rest["background"].shape[1], dtype=int)
+    errors, anywhere = (
+        Errors(np.zeros(n_variables), rest["noise"], rest["band_edges"]),
+        np.zeros(rest["background"].shape[1], dtype=int),
+    )
     training = Training(errors, rest["covariance"], rest["background"], anywhere, rest["rows_used"])
     series = Series.from_record(record.children["series"])
     fitted = Fitted(series, Encoding.plain(**scaling), values.pop("max_lag"), outcome, training, values.pop("_reading"))

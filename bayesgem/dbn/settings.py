@@ -44,7 +44,9 @@ class Settings:
         return None if self.baseline is None else tuple(own for own in self.baseline if own not in BASELINES)
 
 
-def checked_settings(max_lag: Any, l1: Any, l2: Any, threshold: Any, hidden: Any, solver: Any, seed: Any, kinds: Any, baseline: Any) -> Settings:
+def checked_settings(
+    max_lag: Any, l1: Any, l2: Any, threshold: Any, hidden: Any, solver: Any, seed: Any, kinds: Any, baseline: Any
+) -> Settings:
     lag = None if _is_auto(max_lag) else whole_number("max_lag", max_lag, 0, MAX_LAG, ', or "auto"')
     layers = hidden if _is_sequence(hidden) and len(hidden) else [hidden]
     widths = tuple(whole_number("hidden", width, 1, MAX_UNITS, ", or one for each layer") for width in layers)

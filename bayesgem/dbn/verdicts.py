@@ -18,7 +18,11 @@ _LEAST_PROBABILITY = 0.005  # that the sampled orders can tell from none
 
 
 def judge(
-    statements: Sequence[EdgeStatement], design: Design, outcome: Outcome, fit: Predictive, unadvised: Callable[[], Beliefs]
+    statements: Sequence[EdgeStatement],
+    design: Design,
+    outcome: Outcome,
+    fit: Predictive,
+    unadvised: Callable[[], Beliefs],
 ) -> pd.DataFrame:
     """One row per statement, with its verdict and the lag, evidence, strength and effect size of its edge.
 
@@ -56,7 +60,9 @@ def _verdict(evidence: float, claims_edge: bool) -> str:
     return "supported" if (evidence > 0) == claims_edge else "contradicted"
 
 
-def _evidence(statements: Sequence[EdgeStatement], design: Design, outcome: Outcome, unadvised: Callable[[], Beliefs]) -> np.ndarray:
+def _evidence(
+    statements: Sequence[EdgeStatement], design: Design, outcome: Outcome, unadvised: Callable[[], Beliefs]
+) -> np.ndarray:
     """Log Bayes factors over the edges, from the data alone; NaN for an edge that cannot be tested."""
     named, n_variables = np.zeros(outcome.graph.shape, dtype=bool), design.n_variables
     for statement in statements:

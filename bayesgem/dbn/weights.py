@@ -35,10 +35,14 @@ class WeightFitter:
         names, self.likelihood = np.unique(design.encoding.likelihoods, return_inverse=True)
         hidden = settings.hidden if len(settings.hidden) > 1 else (width,)
         self.layout = Layout(design.n_columns, len(design.windows), hidden, features.shape[1], tuple(names.tolist()))
-        self.data = jax.device_put([into_blocks(own, self.layout) for own in (design.windows, design.targets, features)])
+        self.data = jax.device_put(
+            [into_blocks(own, self.layout) for own in (design.windows, design.targets, features)]
+        )
         self.rounding, self.slope_sd = design.rounding(), design.slope_sd()
 
-    def fit(self, families: Sequence[Family], graph: np.ndarray, constraints: Constraints, counts: np.ndarray | None = None) -> Weights:
+    def fit(
+        self, families: Sequence[Family], graph: np.ndarray, constraints: Constraints, counts: np.ndarray | None = None
+    ) -> Weights:
         design, layout, n_rows = self.design, self.layout, len(self.design.rows)
         start, noise = self._joined(families), np.concatenate([family.noise for family in families])
         if len(layout.hidden) > 1:
@@ -48,7 +52,10 @@ class WeightFitter:
         l2 = jax.tree.map(lambda own: own / n_rows, precision)
         if self.settings.l2 is not None:
             l2 = l2._replace(kernel=l2.kernel * 0 + self.settings.l2)
-        blocks = Blocks(*self.data, into_blocks(row_weights(design.observed, None if counts is None else counts[None]), layout).swapaxes(0, 1))
+        blocks = Blocks(
+            *self.data,
+            into_blocks(row_weights(design.observed, None if counts is None else counts[None]), layout).swapaxes(0, 1),
+        )
         terms = np.zeros((layout.n_columns, 1)), l2, start.straight, self.likelihood, noise, self.rounding
         objective = Objective(blocks, *terms)
 
@@ -72,13 +79,19 @@ class WeightFitter:
             networks.append(resize(family.network._replace(kernel=kernel), self.layout.hidden[0]))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *networks)
 
-    def _kernel_bounds(self, start: Network, graph: np.ndarray, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
+    def _kernel_bounds(
+        self, start: Network, graph: np.ndarray, constraints: Constraints
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Zero outside the graph. An edge with a stated strength keeps its direction among the units, within a box."""
         design, in_use = self.design, start.weights[0].any(axis=1)[..., None]
         is_free = design.by_input(graph)[:, None] & in_use
         direction = np.where(is_free, start.kernel + 1e-6, 0)
         direction /= design.by_input(np.sqrt(design.by_edge(np.square(direction).sum(axis=1))) + 1e-30)[:, None]
-        least, most = (design.by_input(own)[:, None] for own in (constraints.least * (1 + 1e-5), constraints.most * (1 - 1e-5)))
+        least, most = (
+            design.by_input(own)[:, None] for own in (constraints.least * (1 + 1e-5), constraints.most * (1 - 1e-5))
+        )
         near, far = least * direction, np.maximum(least, np.minimum(most, 1e30)) * direction
         is_bounded, unbounded = (least > 0) | (most < np.inf), np.where(is_free, np.inf, 0)
-        return np.where(is_bounded, np.minimum(near, far), -unbounded), np.where(is_bounded, np.maximum(near, far), unbounded)
+        return np.where(is_bounded, np.minimum(near, far), -unbounded), np.where(
+            is_bounded, np.maximum(near, far), unbounded
+        )

@@ -5,6 +5,7 @@ from bayesgem.knowledge.report import statement_table, statements_from_json, sta
 from bayesgem.knowledge.resolution import Knowledge, resolve
 from bayesgem.knowledge.statements import (
     Depends,
+    Exogenous,
     Forbid,
     Independent,
     Inequality,
@@ -17,6 +18,7 @@ from bayesgem.knowledge.statements import (
 
 __all__ = [
     "Depends",
+    "Exogenous",
     "Forbid",
     "Independent",
     "Inequality",

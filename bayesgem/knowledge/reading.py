@@ -23,9 +23,9 @@ def read_knowledge(source: Source, **file_options: Any) -> list[Statement]:
     ----------
     source
         A path (CSV, TSV, compressed CSV, Parquet, xlsx) or a pandas or Polars data frame, with one statement per row.
-        The columns cause, effect and relation are required. The relation is ``require``, ``forbid``, ``depends``,
-        ``independent``, ``more likely`` or ``less likely``. Optional columns are lag, confidence (0.9 or 90%),
-        weight, min_strength, max_strength, and given (names separated by ``|``, or ``{}`` for the empty set).
+        The columns cause, effect and relation are required. The relation is ``require``, ``forbid``, ``exogenous``,
+        ``depends``, ``independent``, ``more likely`` or ``less likely``. Optional columns are lag, confidence (0.9 or
+        90%), weight, min_strength, max_strength, and given (names separated by ``|``, or ``{}`` for the empty set).
     **file_options
         ``sheet``, ``header``, ``delimiter``, ``encoding`` and ``decimal``, as for `read_events`.
 

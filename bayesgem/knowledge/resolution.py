@@ -3,7 +3,7 @@
 import graphlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 from typing import Any
 
@@ -12,6 +12,7 @@ from bayesgem.knowledge.reading import read_knowledge
 from bayesgem.knowledge.statements import (
     TYPES_BY_RELATION,
     WILDCARD,
+    Exogenous,
     Forbid,
     Inequality,
     LessLikely,
@@ -137,7 +138,9 @@ def _expand(statement: Statement, names: Sequence[str], max_lag: int | None) -> 
     causes = [name for name in names if name not in given] if statement.cause == WILDCARD else [statement.cause]
     for cause, effect in product(causes, effects):
         single = replace(statement, cause=cause, effect=effect)
-        if not _is_instant_self_loop(single, max_lag):
+        if isinstance(single, Exogenous):
+            yield from [Forbid(**asdict(single))] * (cause != effect)
+        elif not _is_instant_self_loop(single, max_lag):
             yield single
 
 

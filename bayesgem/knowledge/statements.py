@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -82,7 +82,7 @@ class Forbid(_Statement):
     Parameters
     ----------
     cause, effect : str
-        Names of labels or variables; ``"*"`` matches every name.
+        Names of labels or variables; ``"*"`` matches every name, that at the other end too. See `Exogenous`.
     lag : int, optional
         For a DBN, the lag of the edge. By default the edge is forbidden at every lag.
     max_strength : float, optional
@@ -96,6 +96,30 @@ class Forbid(_Statement):
 
     relation: ClassVar[str] = "forbid"
     _sentence: ClassVar[str] = "forbid {cause} -> {effect}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Exogenous(Forbid):
+    """A hard statement: nothing else drives this label or variable, though its own past may.
+
+    It stands for one `Forbid` from each of the other names.
+
+    Parameters
+    ----------
+    effect : str
+        The input, such as the weather or a valve that is set from outside.
+
+    Examples
+    --------
+    >>> print(Exogenous("valve"))
+    nothing else drives valve
+    """
+
+    effect: str = field(kw_only=False)
+    cause: str = WILDCARD
+
+    relation: ClassVar[str] = "exogenous"
+    _sentence: ClassVar[str] = "nothing else drives {effect}"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -206,12 +230,13 @@ SoftStatement = Depends | Independent | MoreLikely | LessLikely | Inequality
 Statement = Require | Forbid | SoftStatement
 
 TYPES_BY_RELATION: dict[str, type[Statement]] = {
-    kind.relation: kind for kind in (Require, Forbid, Depends, Independent, MoreLikely, LessLikely, Inequality)
+    kind.relation: kind
+    for kind in (Require, Forbid, Exogenous, Depends, Independent, MoreLikely, LessLikely, Inequality)
 }
 
 
 def _values(statement: Any) -> dict[str, Any]:
-    return {field.name: getattr(statement, field.name) for field in fields(statement)}
+    return {own.name: getattr(statement, own.name) for own in fields(statement)}
 
 
 def _name(value: object, what: str) -> str:

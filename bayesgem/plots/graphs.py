@@ -126,8 +126,8 @@ def edge_map(fit: Any, ax: Axes | None = None, *, lag: int | None = None) -> Axe
 
     Parameters
     ----------
-    fit : GEMFit, DBNEnsemble or DBNFit
-        These show the edges' probability, stability and strength.
+    fit : GEMFit, DBNFit or DBNEnsemble
+        A fit shows the edges' probability, or with a given threshold their strength; an ensemble their stability.
     lag : int, optional
         For a DBN, the lag to show; by default each pair's largest value over the lags.
     """
@@ -153,11 +153,13 @@ def edge_map(fit: Any, ax: Axes | None = None, *, lag: int | None = None) -> Axe
 
 
 def _edge_matrix(fit: Any, lag: int | None) -> tuple[pd.DataFrame, str]:
-    if hasattr(fit, "edge_probabilities"):
+    if not hasattr(fit, "variables"):
         if lag is not None:
             raise InputError("An event model has no lags. Leave lag= out.")
         return fit.edge_probabilities, "probability"
-    quantity, values = ("stability", fit.stability) if hasattr(fit, "stability") else ("strength", fit.strengths)
+    values = fit.stability if hasattr(fit, "stability") else fit.edge_probabilities
+    values = fit.strengths if values.isnull().all() else values
+    quantity = values.name
     if lag is None:
         return values.max("lag").to_pandas(), f"{quantity}, largest over the lags"
     if lag not in values["lag"]:

@@ -3,10 +3,15 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesgem.dbn.series.reading import read_series
-from bayesgem.plots.style import BLUE, GREY, INK, choose, describe, legend_below, needs, new_axes, time_axis
+from bayesgem.dbn.series.series import Series
+from bayesgem.display import short
+from bayesgem.errors import InputError
+from bayesgem.messages import quoted
+from bayesgem.plots.style import BLUE, GREY, INK, choose, describe, legend_below, needs, new_axes, plain, time_axis
 
 _MAX_POINTS = 3000
 
@@ -28,17 +33,31 @@ def response(fit: Any, cause: str, effect: str, lag: int | None = None, ax: Axes
         lag = int(single.strengths.sel(cause=cause, effect=effect).idxmax())
     table = fit.response(cause, effect, lag)
     ax = new_axes(ax, 5.4, 3.8)
-    keys: list[Any] = ax.plot(table["value"], table["response"], color=BLUE, linewidth=1.8, label="response")
-    if "lower" in table:
-        band: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "linewidth": 0, "label": "90% of the resamples"}
-        keys.append(ax.fill_between(table["value"], table["lower"], table["upper"], **band))
-    marks = np.nanpercentile(single.series.values[:, single.series.variables.index(cause)], range(1, 100))
-    ax.margins(x=0, y=0.1)
-    ax.set_xlim(ax.get_xlim())
-    keys += ax.plot(marks, [0.02] * 99, "|", color=GREY, transform=ax.get_xaxis_transform(), label="percentiles")
+    is_discrete, keys = single.kinds[cause] in ("binary", "categorical"), []
+    curves = table.groupby("level", sort=False) if "level" in table else [("response", table)]
+    for number, (name, curve) in enumerate(curves):
+        colour, at = (
+            f"C{number}" if "level" in table else BLUE,
+            np.arange(len(curve)) if is_discrete else curve["value"],
+        )
+        keys += ax.plot(
+            at, curve["response"], "o" if is_discrete else "-", color=colour, linewidth=1.8, label=str(name)
+        )
+        if "lower" in table:
+            draw: Any = ax.vlines if is_discrete else ax.fill_between
+            style = {"color": colour, "alpha": 0.2, "linewidth": 8 * is_discrete, "label": "90% of the resamples"}
+            band = draw(at, curve["lower"], curve["upper"], **style)
+    keys += [band] if "lower" in table else []
+    ax.margins(x=0.15 * is_discrete, y=0.1)
+    if is_discrete:
+        ax.set_xticks(at, [short(value) for value in curve["value"]], **plain())
+    else:
+        marks = np.nanpercentile(single.series.values[:, single.series.variables.index(cause)], range(1, 100))
+        ax.set_xlim(ax.get_xlim())
+        keys += ax.plot(marks, [0.02] * 99, "|", color=GREY, transform=ax.get_xaxis_transform(), label="percentiles")
     legend_below(ax, keys, points=42)
     when = f"t \u2212 {lag}" if lag else "t"
-    return describe(ax, x=f"{cause} at {when}", y=f"{effect} at t")
+    return describe(ax, x=f"{cause} at {when}", y=f"{_label(single, effect)} at t")
 
 
 def series_forecast(fit: Any, history: Any, steps: int, variable: str, ax: Axes | None = None) -> Axes:
@@ -57,7 +76,7 @@ def series_forecast(fit: Any, history: Any, steps: int, variable: str, ax: Axes 
     is_recent = (history.recording_index == history.recording_index[-1]) & (
         history.position > history.position[-1] - max(3 * steps, 40)
     )
-    past = history.to_frame()[variable][is_recent]
+    past = _observed(single, history, variable)[is_recent]
     has_clock = history.times is not None and history.step is not None
     ax = new_axes(ax, 7, 3.8)
     before = time_axis(ax, past.index.get_level_values(-1) if has_clock else history.position[is_recent])
@@ -72,7 +91,7 @@ def series_forecast(fit: Any, history: Any, steps: int, variable: str, ax: Axes 
     ]
     legend_below(ax, keys)
     ax.margins(x=0.01)
-    return describe(ax, x="time" if has_clock else "step", y=variable)
+    return describe(ax, x="time" if has_clock else "step", y=_label(single, variable))
 
 
 def prediction_check(fit: Any, variable: str, ax: Axes | None = None, *, series: Any = None) -> Axes:
@@ -87,7 +106,7 @@ def prediction_check(fit: Any, variable: str, ax: Axes | None = None, *, series:
     single = _single(fit, "prediction_check")
     variable = choose(variable, single.variables, "variable")
     series = read_series(single.series if series is None else series, variables=single.variables)
-    observed, predicted = series.to_frame()[variable].align(single.predict(series)[variable], join="inner")
+    observed, predicted = _observed(single, series, variable).align(single.predict(series)[variable], join="inner")
     pairs = np.column_stack([predicted, observed])
     pairs = pairs[np.isfinite(pairs).all(axis=1)]
     spread = pairs[:, 1].var() if len(pairs) else 0
@@ -97,6 +116,23 @@ def prediction_check(fit: Any, variable: str, ax: Axes | None = None, *, series:
     middle = sum(ax.get_xlim()) / 2
     ax.axline((middle, middle), slope=1, color=INK, linewidth=0.8)
     return describe(ax, title=f"{variable}{explained}", x="predicted from the past", y="observed")
+
+
+def _observed(fit: Any, series: Series, variable: str) -> pd.Series:
+    """A variable's values on the scale of its predictions."""
+    if fit.kinds[variable] == "categorical":
+        raise InputError(f"{quoted(variable)} is categorical, and this picture needs numbers. Use plots.response.")
+    values, fitted = (
+        own.values[:, own.variables.index(variable)]
+        for own in (series.with_categories(fit.series.categories), fit.series)
+    )
+    if fit.kinds[variable] == "binary":
+        values = (values - np.nanmin(fitted)) / (np.nanmax(fitted) - np.nanmin(fitted))
+    return pd.Series(values, series.index)
+
+
+def _label(fit: Any, variable: str) -> str:
+    return f"probability of {variable}" if fit.kinds[variable] in ("binary", "categorical") else variable
 
 
 def _single(fit: Any, picture: str) -> Any:

@@ -5,7 +5,20 @@ import pandas as pd
 from scipy.signal import lfilter
 from scipy.special import expit, softmax
 
-KINDS = ("linear", "heavy_tailed", "log_normal", "mixed", "games", "panel", "cycle", "schedule", "steps", "hidden", "held", "delayed")
+KINDS = (
+    "linear",
+    "heavy_tailed",
+    "log_normal",
+    "mixed",
+    "games",
+    "panel",
+    "cycle",
+    "schedule",
+    "steps",
+    "hidden",
+    "held",
+    "delayed",
+)
 
 _BURN_IN = 30
 _LENGTHS = {"games": 40, "panel": 8}  # of a recording
@@ -15,7 +28,9 @@ _LONG_DELAY = 20
 _HELD_FOR = 5
 
 
-def draw(kind: str, n_variables: int, n_rows: int, max_lag: int, rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray]:
+def draw(
+    kind: str, n_variables: int, n_rows: int, max_lag: int, rng: np.random.Generator
+) -> tuple[pd.DataFrame, np.ndarray]:
     """A series of one of the `KINDS`, and its graph with the axes lag, cause, effect."""
     order = rng.permutation(n_variables)
     slopes = _slopes(order, max_lag, kind == "delayed", rng)
@@ -29,7 +44,14 @@ def draw(kind: str, n_variables: int, n_rows: int, max_lag: int, rng: np.random.
     elif kind == "schedule":
         noise += 2 * sizes * ((time % 24 >= 8) & (time % 24 < 18) & (time // 24 % 7 < 5))
     elif kind == "steps":
-        noise += 2 * sizes * sum(sign * (time > at * length) for sign, at in zip((1, -1, 1), np.sort(rng.uniform(0.1, 0.9, 3)), strict=True))
+        noise += (
+            2
+            * sizes
+            * sum(
+                sign * (time > at * length)
+                for sign, at in zip((1, -1, 1), np.sort(rng.uniform(0.1, 0.9, 3)), strict=True)
+            )
+        )
     elif kind == "hidden":
         memory = rng.uniform(0, 0.8)
         noise += sizes * lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(*shape[:2], 1)), axis=0)
@@ -62,11 +84,15 @@ def _slopes(order: np.ndarray, max_lag: int, is_delayed: bool, rng: np.random.Ge
     chosen = rng.permutation(len(earlier))[: len(order)]
     lags = rng.integers(max_lag + 1, size=len(chosen))
     lags[: int(is_delayed)] = len(slopes) - 1
-    slopes[lags, order[earlier[chosen]], order[later[chosen]]] = rng.uniform(0.3, 0.6, len(chosen)) * rng.choice([-1, 1], len(chosen))
+    slopes[lags, order[earlier[chosen]], order[later[chosen]]] = rng.uniform(0.3, 0.6, len(chosen)) * rng.choice(
+        [-1, 1], len(chosen)
+    )
     return slopes
 
 
-def _run(slopes: np.ndarray, order: np.ndarray, kinds: np.ndarray, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _run(
+    slopes: np.ndarray, order: np.ndarray, kinds: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Values of the shape of ``noise``: (steps, recordings, variables). A variable acts through its ``state``."""
     values, states = np.zeros((2, *noise.shape))
     scores = rng.permuted(np.tile([-1.5, -0.5, 0.5, 1.5], (len(order), 1)), axis=1)
@@ -80,7 +106,9 @@ def _run(slopes: np.ndarray, order: np.ndarray, kinds: np.ndarray, noise: np.nda
                 value = rng.poisson(3 * np.exp(np.tanh(drive / 2)) * rng.gamma(10, 0.1, len(drive)))
                 state = 2 * np.log((1 + value) / 4)
             elif kinds[j] == "categorical":
-                value = (softmax(drive[:, None] * scores[j], axis=1).cumsum(axis=1)[:, :-1] < rng.random((len(drive), 1))).sum(axis=1)
+                value = (
+                    softmax(drive[:, None] * scores[j], axis=1).cumsum(axis=1)[:, :-1] < rng.random((len(drive), 1))
+                ).sum(axis=1)
                 state = scores[j, value]
             else:
                 state = drive + noise[step, :, j]

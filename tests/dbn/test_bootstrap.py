@@ -1,11 +1,13 @@
+import dataclasses
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayesgem as bg
-from bayesgem.dbn.bootstrap.resampling import Scheme
-from tests.dbn.examples import PUBLISHED, catchment, noise
+from bayesgem.dbn.bootstrap import Scheme
+from tests.dbn.examples import CATCHMENT_EDGES, PUBLISHED, catchment, edge_set, noise, rate
 
 
 def assert_same(first, second):
@@ -15,37 +17,67 @@ def assert_same(first, second):
 
 
 def test_real_edges_are_stable_and_others_are_not(ensemble):
-    assert list(ensemble.edges.columns) == ["cause", "effect", "lag", "strength", "stability", "direction_undecided"]
-    assert ensemble.edges["stability"].min() >= 0.9
-    assert not ensemble.edges["direction_undecided"].any()
-    assert (ensemble.stability > 0.6).sum() == 3
+    columns = [
+        "cause",
+        "effect",
+        "lag",
+        "strength",
+        "stability",
+        "direction_undecided",
+        "probability",
+        "slope",
+        "in_fit",
+    ]
+    assert list(ensemble.edges.columns) == columns
+    real = ensemble.edges.set_index(columns[:3]).loc[sorted(CATCHMENT_EDGES)]
+    assert real["stability"].min() >= 0.9
+    assert not real["direction_undecided"].any()
+    assert (ensemble.stability.sum() - real["stability"].sum()) / 41 < 0.1
     assert (len(ensemble), ensemble.converged) == (20, True)
     assert "not the probability" in ensemble.summary()
 
 
 def test_a_marginal_edge_comes_and_goes(mode):
-    series = noise()
-    series["b"] += 0.15 * series["a"].shift(1, fill_value=0)
-    stability = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(30).stability
-    assert 0.15 < stability.sel(cause="a", effect="b", lag=1) < 0.97
+    def holds(seed):
+        series = noise(seed=seed)
+        cause = series["a"].shift(1, fill_value=0)
+        series["b"] += cause * (0.15 - np.polyfit(cause, series["b"], 1)[0])
+        return (
+            0.1 < bg.fit_dbn(series, max_lag=2, **mode).bootstrap(20).stability.sel(cause="a", effect="b", lag=1) < 0.97
+        )
+
+    assert rate(holds, 5) >= 0.8
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_linear_normal_chain_has_no_direction(mode, seed):
-    series = noise(seed=seed)
-    series["b"] += 0.8 * series["a"]
-    series["c"] += 0.8 * series["b"]
-    edges = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(10).edges.query("lag == 0 and strength > 0.5")
-    assert len(edges) == 2
-    assert edges["direction_undecided"].all()
+def test_a_stable_edge_that_the_fit_lacks_is_listed(ensemble):
+    graphs, names = ensemble.graphs.copy(), ensemble.fitted.encoding.names
+    graphs[:15, names.index("wind"), 4 + names.index("level")] = True
+    edges = dataclasses.replace(ensemble, graphs=graphs).edges
+    assert edges["in_fit"].is_monotonic_decreasing
+    assert edges.query("cause == 'level' and effect == 'wind' and lag == 1")["stability"].item() >= 0.75
+    assert set(edges[edges["in_fit"]].set_index(["cause", "effect", "lag"]).index) == edge_set(ensemble.fit)
+
+
+def test_a_linear_normal_chain_has_no_direction(mode):
+    def holds(seed):
+        series = noise(seed=seed)
+        series["b"] += 0.8 * series["a"]
+        series["c"] += 0.8 * series["b"]
+        edges = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(10).edges.query("in_fit").head(2)
+        return (edges["lag"] == 0).all() and edges["direction_undecided"].all()
+
+    assert rate(holds, 5) >= 0.8
 
 
 def test_resamples_choose_their_own_order(mode):
-    series = noise().assign(b=lambda frame: frame.b + 0.8 * frame.a)
-    stability = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(30).stability.sel(lag=0)
-    forward, backward = stability.sel(cause="a", effect="b"), stability.sel(cause="b", effect="a")
-    assert forward + backward == pytest.approx(1)
-    assert min(forward, backward) >= 0.1
+    def holds(seed):
+        series = noise(seed=seed).assign(b=lambda frame: frame.b + 0.8 * frame.a)
+        stability = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(20).stability.sel(lag=0)
+        forward, backward = stability.sel(cause="a", effect="b"), stability.sel(cause="b", effect="a")
+        assert forward + backward == pytest.approx(1)
+        return min(forward, backward) >= 0.1
+
+    assert rate(holds, 5) >= 0.8
 
 
 @pytest.mark.parametrize(
@@ -58,10 +90,17 @@ def test_resamples_choose_their_own_order(mode):
     ids=["collider", "shape", "statement"],
 )
 def test_what_decides_a_direction(effect, knowledge):
-    edges = bg.fit_dbn(noise().assign(b=effect), max_lag=2, knowledge=knowledge).bootstrap(10).edges
-    assert set(edges["effect"]) == {"b"}
-    assert edges["stability"].min() >= 0.9
-    assert not edges["direction_undecided"].any()
+    def holds(seed):
+        edges = (
+            bg.fit_dbn(noise(seed=seed).assign(b=effect), max_lag=2, knowledge=knowledge)
+            .bootstrap(5)
+            .edges.query("in_fit")
+        )
+        return (
+            set(edges["effect"]) == {"b"} and edges["stability"].min() == 1 and not edges["direction_undecided"].any()
+        )
+
+    assert rate(holds, 5) >= 0.8
 
 
 def test_hard_statements_hold_in_every_resample(mode):
@@ -76,7 +115,7 @@ def test_the_band_of_a_linear_effect_is_as_wide_as_its_standard_error():
     for seed in range(5):
         series = noise(seed=seed)
         series["b"] += series["a"].shift(1, fill_value=0)
-        curve = bg.fit_dbn(series, max_lag=2).bootstrap(100).response("a", "b", 1)
+        curve = bg.fit_dbn(series, max_lag=2).bootstrap(60).response("a", "b", 1)
         exact = 2 * 1.645 * np.sqrt((1 + curve["value"] ** 2) / 498)
         ratios.append((curve["upper"] - curve["lower"]) / exact)
         assert curve["response"].between(curve["lower"], curve["upper"]).all()

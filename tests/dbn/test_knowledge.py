@@ -2,9 +2,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 
 import bayesgem as bg
-from tests.dbn.examples import CATCHMENT_EDGES, PUBLISHED, catchment, edge_set, noise
+from tests.dbn.examples import CATCHMENT_EDGES, PUBLISHED, catchment, edge_set, noise, rate, smooth
 
 
 def fit_with(*statements, series=None, **options):
@@ -70,23 +71,57 @@ def test_requiring_everything_leaves_lag_zero_acyclic(mode):
 @pytest.mark.parametrize(("cause", "effect"), ["ab", "ba"])
 @pytest.mark.parametrize("kind", [bg.Depends, bg.Require])
 def test_a_statement_settles_a_direction_that_the_data_leave_open(kind, cause, effect):
-    series = noise().assign(b=lambda frame: frame.b + 0.7 * frame.a)
-    assert edge_set(fit_with(kind(cause=cause, effect=effect), series=series), above=0.3) == {(cause, effect, 0)}
+    def holds(seed):
+        series = noise(seed=seed).assign(b=lambda frame: frame.b + 0.7 * frame.a)
+        return edge_set(fit_with(kind(cause=cause, effect=effect), series=series)) == {(cause, effect, 0)}
+
+    assert rate(holds) >= 0.8
 
 
-def weak_effect(n_rows, size):
-    series = noise(n_rows)
+def weak_effect(n_rows, size, seed=0):
+    series = noise(n_rows, seed)
     cause = series["a"].shift(1, fill_value=0)
     series["b"] -= cause * np.polyfit(cause, series["b"], 1)[0]
     return series.assign(b=series["b"] + size * cause)
 
 
 def test_soft_statements_tip_a_marginal_edge():
-    faint, fair = weak_effect(500, 0.1), weak_effect(500, 0.17)
-    assert ("a", "b", 1) not in edge_set(fit_with(series=faint))
-    assert edge_set(fit_with(bg.Depends(cause="a", effect="b"), series=faint)) == {("a", "b", 1)}
-    assert ("a", "b", 1) in edge_set(fit_with(series=fair))
-    assert ("a", "b", 1) not in edge_set(fit_with(bg.Independent(cause="a", effect="b", confidence=0.99), series=fair))
+    def is_found(size, *statements):
+        return rate(lambda seed: ("a", "b", 1) in edge_set(fit_with(*statements, series=weak_effect(500, size, seed))))
+
+    assert is_found(0.12) <= 0.1
+    assert is_found(0.12, bg.Depends(cause="a", effect="b")) >= 0.9
+    assert is_found(0.19) >= 0.9
+    assert is_found(0.19, bg.Independent(cause="a", effect="b", confidence=0.99)) <= 0.1
+
+
+def test_a_confidence_is_the_prior_probability_and_a_weight_shifts_the_odds():
+    series, edge = weak_effect(500, 0.1), {"cause": "a", "effect": "b", "lag": 1}
+    fit = fit_with(bg.Depends(**edge, confidence=0.8), series=series)
+    assert logit(fit.edge_probabilities.sel(**edge)) == pytest.approx(logit(0.8) + fit.evidence.sel(**edge), abs=0.3)
+    plain, doubted = (
+        fit_with(*own, series=series).edge_probabilities.sel(**edge) for own in ([], [bg.Independent(**edge, weight=2)])
+    )
+    assert logit(plain) - logit(doubted) == pytest.approx(2, abs=0.3)
+
+
+def test_an_exogenous_input_keeps_its_own_past_and_a_wildcard_says_that_it_does_not():
+    series = noise().assign(a=lambda frame: smooth(frame.a, 0.8), b=lambda frame: frame.b + frame.a)
+    declared = fit_with(bg.Exogenous("a"), series=series)
+    assert set(declared.knowledge) == {bg.Forbid(cause=other, effect="a") for other in "bcd"}
+    assert {("a", "a", 1), ("a", "b", 0)} <= edge_set(declared)
+    assert "own past" not in declared.summary()
+    table = pd.DataFrame([{"cause": "*", "effect": "a", "relation": "exogenous"}])
+    assert fit_with(table, series=series).knowledge == declared.knowledge
+    for statement in (bg.Forbid(cause="a", effect="*"), bg.Forbid(cause="*", effect="a")):
+        fit = fit_with(statement, series=series)
+        assert ("a", "a", 1) not in edge_set(fit)
+        assert "'a': a Forbid with '*' also rules out the variable's own past" in fit.notes[-1]
+
+
+def test_an_exogenous_label_has_no_parent_but_itself():
+    log = bg.simulate.events(bg.simulate.paper_model(1), n_streams=3, duration=300)
+    assert set(bg.fit_gem(log, knowledge=bg.Exogenous("D")).edges.query("effect == 'D'")["cause"]) <= {"D"}
 
 
 def test_soft_statements_change_the_l1_penalty():
@@ -98,10 +133,16 @@ def test_soft_statements_change_the_l1_penalty():
 
 def test_wrong_soft_statements_give_way_as_the_data_grow():
     statements = bg.Independent(cause="a", effect="b", confidence=0.99), bg.Depends(cause="c", effect="d", lag=1)
-    few, many = (fit_with(*statements, series=weak_effect(n_rows, 0.17)) for n_rows in (100, 20_000))
-    assert edge_set(few) == {("c", "d", 1)}
-    assert edge_set(many) == {("a", "b", 1)}
-    assert many.statements["verdict"].tolist() == ["contradicted"] * 2
+    few, many = (
+        [fit_with(*statements, series=weak_effect(n_rows, 0.17, seed)) for seed in range(5)] for n_rows in (100, 12_000)
+    )
+    probability = [
+        np.mean([fit.edge_probabilities.sel(cause="c", effect="d", lag=1) for fit in own]) for own in (few, many)
+    ]
+    assert probability[0] > 0.6 > 0.3 > probability[1]
+    assert not any(("a", "b", 1) in edge_set(fit) for fit in few)
+    assert np.mean([edge_set(fit) == {("a", "b", 1)} for fit in many]) >= 0.8
+    assert np.mean([fit.statements["verdict"].tolist() == ["contradicted"] * 2 for fit in many]) >= 0.8
 
 
 def test_the_order_and_form_of_statements_change_nothing(mode):

@@ -4,51 +4,63 @@ import pytest
 import scipy.linalg
 from scipy.special import expit
 
-from bayesgem.dbn.network import Layout, flatten, forward, resize, split, unflatten
-from bayesgem.dbn.penalised import objective
-from bayesgem.dbn.penalised.objective import Problem, cyclicity, into_blocks, value_and_gradient
+from bayesgem.dbn.network import forward, resize
+from bayesgem.dbn.solvers import objective
+from bayesgem.dbn.solvers.objective import (
+    Blocks,
+    Layout,
+    Objective,
+    cyclicity,
+    into_blocks,
+    split,
+    to_network,
+    to_vector,
+    value_and_gradient,
+)
 
 D, INPUTS, ROWS = 3, 6, 40
 
 
-def random_case(hidden, blocks=1):
+def random_case(hidden, blocks=1, n_features=0, likelihoods=("squares",)):
     rng = np.random.default_rng(0)
-    layout = Layout(D, INPUTS, hidden)
-    widths = (*hidden, 1)
-    size = D * (2 * hidden[0] * INPUTS + sum(widths) + sum(a * b for a, b in zip(hidden, widths[1:], strict=True)))
-    problem = Problem(
-        windows=rng.normal(size=(blocks, INPUTS, ROWS)),
-        row_weights=rng.random((blocks, D, ROWS)) / ROWS,
+    layout, windows = Layout(D, INPUTS, hidden, n_features, likelihoods), rng.normal(size=(blocks, INPUTS, ROWS))
+    targets = windows[:, :D] if likelihoods == ("squares",) else 1.0 * (windows[:, :D] > 0)
+    ridge = jax.tree.map(lambda own: own / 10, layout.filled(1))
+    problem = Objective(
+        Blocks(windows, targets, rng.normal(size=(blocks, D, n_features, ROWS)), rng.random((blocks, D, ROWS)) / ROWS),
         l1=rng.random((D, INPUTS)) / 10,
-        l2=rng.random(D) / 10,
+        l2=ridge._replace(biases=tuple(0 * own for own in ridge.biases)),
         straight=np.zeros((D, hidden[0]), dtype=bool),
+        likelihood=np.arange(D) % len(likelihoods),
+        noise=rng.normal(size=(D, 4)) / 4,
+        rounding=np.full(D, 0.01),
         rho=2.0,
         alpha=0.5,
     )
-    return rng.random(size), problem, layout
+    return rng.random(len(to_vector(layout.filled(0)))), problem, layout
 
 
 def test_value_is_the_published_formula():
     vector, problem, layout = random_case((2,), blocks=2)
-    positive, negative, (bias, intercept), (outer,) = split(vector, layout)
+    (positive, (bias, intercept), (outer,), _, _), negative = split(vector, layout)
     kernel = positive - negative
     expected = 0.0
     for j in range(D):
-        for windows, weights in zip(problem.windows, problem.row_weights, strict=True):
+        for windows, weights in zip(problem.blocks.windows, problem.blocks.row_weights, strict=True):
             # The stored intercept includes half of the outer weights.
             predicted = outer[j, 0] @ expit(kernel[j] @ windows + bias[j, :, None]) + intercept[j] - outer[j].sum() / 2
             expected += weights[j] @ (predicted - windows[j]) ** 2 / 2
         expected += ((positive[j] + negative[j]) @ problem.l1[j]).sum()
-        expected += problem.l2[j] / 2 * ((kernel[j] ** 2).sum() + (outer[j] ** 2).sum())
+        expected += 0.1 / 2 * ((kernel[j] ** 2).sum() + (outer[j] ** 2).sum())
     h = np.trace(scipy.linalg.expm((kernel[..., :D] ** 2).sum(axis=1))) - D
     with jax.enable_x64(True):
         value = float(value_and_gradient(vector, problem, layout)[0])
     assert value == pytest.approx(expected + h**2 + 0.5 * h, rel=1e-7)
 
 
-@pytest.mark.parametrize("hidden", [(2,), (3, 2)])
-def test_gradient_matches_finite_differences(hidden):
-    vector, problem, layout = random_case(hidden, blocks=2)
+@pytest.mark.parametrize("options", [((2,), 2), ((3, 2), 2), ((2,), 2, 3, ("t", "bernoulli", "negative binomial"))])
+def test_gradient_matches_finite_differences(options):
+    vector, problem, layout = random_case(*options)
     problem.straight[0, 0] = True
     with jax.enable_x64(True):
         gradient = np.asarray(value_and_gradient(vector, problem, layout)[1])
@@ -86,10 +98,14 @@ def test_products_ask_for_full_precision():
 
 def test_resizing_keeps_the_predictions_of_the_units_in_use():
     vector, problem, layout = random_case((4,))
-    network = unflatten(vector, layout, problem.straight)
+    network = to_network(vector, layout, problem.straight)
     network.kernel[:, 1], network.biases[0][:, 1] = 0, 0
     for width in (3, 6):
         np.testing.assert_allclose(
-            forward(resize(network, width), problem.windows[0]), forward(network, problem.windows[0])
+            forward(resize(network, width), problem.blocks.windows[0]),
+            forward(network, problem.blocks.windows[0]),
+            rtol=1e-5,
         )
-    np.testing.assert_allclose(unflatten(flatten(network), layout, problem.straight).kernel, network.kernel, rtol=1e-6)
+    np.testing.assert_allclose(
+        to_network(to_vector(network), layout, problem.straight).kernel, network.kernel, rtol=1e-6
+    )

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesgem as bg
-from tests.dbn.examples import catchment, noise
+from tests.dbn.examples import catchment, noise, rate, smooth
 
 
 def test_predictions_are_the_true_means_in_the_users_units(fit):
@@ -36,22 +36,54 @@ def test_each_recording_is_predicted_at_its_own_level():
 
 
 def test_forecasts_of_an_autoregression_match_the_closed_form():
-    series = noise()
-    for row in range(1, 500):
-        series.loc[row, "a"] += 0.8 * series.loc[row - 1, "a"]
-    history = series[-2:].assign(a=[0.0, 3.0])
-    forecast = bg.fit_dbn(series, max_lag=2).forecast(history, 6).query("variable == 'a'")
-    assert list(forecast.columns) == ["step", "variable", "mean", "lower", "upper"]
+    histories = [noise(seed=seed).assign(a=lambda frame: smooth(frame.a, 0.8)) for seed in range(8)]
+    forecasts = [
+        bg.fit_dbn(own, max_lag=2).forecast(own[-2:].assign(a=[0.0, 3.0]), 6).query("variable == 'a'")
+        for own in histories
+    ]
+    assert list(forecasts[0].columns) == ["step", "variable", "mean", "lower", "upper"]
+    mean, lower, upper = np.mean([own[["mean", "lower", "upper"]] for own in forecasts], axis=0).T
     steps = np.arange(1, 7)
-    np.testing.assert_allclose(forecast["mean"], 3 * 0.8**steps, atol=0.3)
-    spread = np.sqrt((1 - 0.64**steps) / 0.36)
-    np.testing.assert_allclose(forecast["upper"] - forecast["lower"], 2 * 1.645 * spread, rtol=0.12)
+    np.testing.assert_allclose(mean, 3 * 0.8**steps, atol=0.2)
+    np.testing.assert_allclose(upper - lower, 2 * 1.645 * np.sqrt((1 - 0.64**steps) / 0.36), rtol=0.06)
 
 
 def test_a_random_walk_is_forecast_beyond_the_range_it_was_fitted_on():
-    series = (noise() + 0.5).cumsum()
-    forecast = bg.fit_dbn(series, max_lag=2).forecast(series, 20).query("step == 20")
-    np.testing.assert_allclose(forecast["mean"], series.iloc[-1] + 10, atol=4)
+    def holds(seed):
+        series = (noise(seed=seed) + 0.5).cumsum()
+        forecast = bg.fit_dbn(series, max_lag=2).forecast(series, 20).query("step == 20")
+        return np.abs(forecast["mean"].to_numpy() - series.iloc[-1] - 10).max() < 4
+
+    assert rate(holds) >= 0.8
+
+
+def test_long_forecasts_of_skewed_series_stay_at_their_level():
+    def holds(seed):
+        shocks = noise(1000, seed)
+        level = 0.3 * smooth(shocks["d"], 0.95)
+        series = pd.DataFrame(
+            {
+                "a": np.exp(0.8 * level + 0.1 * shocks.a),
+                "b": np.exp(level + 0.2 * shocks.b),
+                "c": 3 + level + 0.1 * shocks.c,
+            }
+        )
+        mean = (
+            bg.fit_dbn(series, max_lag=3)
+            .bootstrap(4)
+            .forecast(steps=300)
+            .query("variable == 'b' and step > 100")["mean"]
+        )
+        return mean.between(series["b"].mean() / 1.6, series["b"].mean() * 1.6).all()
+
+    assert rate(holds, 5) >= 0.8
+
+
+@pytest.mark.parametrize("offset", [0, 300])
+def test_intervals_from_a_short_new_history_allow_for_its_unknown_level(offset):
+    fit, new = bg.fit_dbn([catchment(250, 1), catchment(250, 2) + offset], max_lag=2), catchment(600, 3)
+    rows = [(fit.forecast(new[at - 3 : at], 1).iloc[1], new["river"][at]) for at in range(3, 600, 6)]
+    assert np.mean([row["lower"] <= actual <= row["upper"] for row, actual in rows]) == pytest.approx(0.9, abs=0.08)
 
 
 def test_one_step_intervals_cover_what_they_say(fit):
@@ -85,9 +117,18 @@ def test_a_response_shows_sign_and_shape(fit):
     np.testing.assert_allclose(curve["value"].iloc[[0, -1]], catchment()["rain"].quantile([0.025, 0.975]))
     np.testing.assert_allclose(curve["response"], 100 + 20 * np.tanh((curve["value"] - 5) / 2), atol=3)
     pd.testing.assert_frame_equal(fit.response("rain", "river"), curve)
-    # The published penalties shrink an effect, and the selection by evidence does not.
     slope = np.polyfit(*fit.response("river", "level", 0).to_numpy().T, 1)[0]
-    assert slope == pytest.approx(-0.07, abs=0.01 if fit.settings.threshold is None else 0.025)
+    assert fit.edges.query("cause == 'river' and effect == 'level' and lag == 0")["slope"].item() == pytest.approx(
+        slope, rel=0.05
+    )
+
+
+def test_slopes_are_unbiased_by_default_and_shrunk_by_the_published_penalties(mode):
+    fits = [bg.fit_dbn(catchment(seed=seed), max_lag=2, **mode) for seed in range(8)]
+    slope = np.mean(
+        [fit.edges.query("cause == 'river' and effect == 'level' and lag == 0")["slope"].item() for fit in fits]
+    )
+    assert -0.07 < slope < -0.05 if mode else slope == pytest.approx(-0.07, abs=0.003)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import bayesgem as bg
+from bayesgem.simulate import recorded
 from bayesgem.simulate.series import lorenz96, random_dbn
 
 
@@ -15,6 +16,17 @@ def test_a_random_network_is_seeded_and_has_the_stated_graph(kind):
     assert (series.shape, len(instant), truth["lag"].max()) == ((20, 30), 60, 2)
     assert nx.is_directed_acyclic_graph(nx.DiGraph(zip(instant.cause, instant.effect, strict=True)))
     assert 40 < len(truth) - 60 < 80
+
+
+@pytest.mark.parametrize("kind", recorded.KINDS)
+def test_a_recorded_system_is_seeded_and_its_graph_is_recovered(kind):
+    cases = [random_dbn(kind, n_variables=5, max_lag=2, seed=seed) for seed in range(3)]
+    pd.testing.assert_frame_equal(cases[0][0], random_dbn(kind, n_variables=5, max_lag=2)[0])
+    assert [len(part) for part in cases[0]] == [1000, 10]
+    # A sensor that is read once in five rows cannot show lags.
+    assert (
+        np.mean([bg.compare(bg.fit_dbn(series), truth, by_lag=kind != "held")["f1"] for series, truth in cases]) >= 0.85
+    )
 
 
 def test_counts_have_means_between_one_and_three():
@@ -34,7 +46,7 @@ def test_lorenz96_follows_its_equations():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: random_dbn("linear"), "'additive', 'index', 'poisson'"),
+        (lambda: random_dbn("cubic"), "'additive', 'index', 'poisson'"),
         (lambda: random_dbn(n_rows=0), "n_rows=0"),
         (lambda: lorenz96(n_variables=3), "at least 4"),
         (lambda: lorenz96(interval=0), "positive"),

@@ -5,8 +5,10 @@ import pytest
 import scipy.optimize
 
 import bayesgem as bg
-from bayesgem.dbn.penalised import device_lbfgs, lagrangian, lbfgsb
-from bayesgem.dbn.penalised.objective import value_and_gradient
+from bayesgem.dbn import weights
+from bayesgem.dbn.search import kernels
+from bayesgem.dbn.solvers import device_lbfgs, lagrangian, lbfgsb, solve
+from bayesgem.dbn.solvers.objective import value_and_gradient
 from tests.dbn.examples import MODES, PUBLISHED, catchment, edge_set
 
 
@@ -85,8 +87,8 @@ def test_lbfgsb_is_handed_only_the_variables_that_can_move(monkeypatch):
     assert set(sizes) == {7}
 
 
-def test_both_solvers_give_the_same_fit():
-    scipy_fit, device_fit = (bg.fit_dbn(catchment(), max_lag=2, solver=s, **PUBLISHED) for s in ("lbfgsb", "device"))
+def test_both_solvers_give_the_same_fit(mode):
+    scipy_fit, device_fit = (bg.fit_dbn(catchment(), max_lag=2, solver=s, **mode) for s in ("lbfgsb", "device"))
     assert device_fit.converged
     assert edge_set(device_fit) == edge_set(scipy_fit)
     assert device_fit.objective == pytest.approx(scipy_fit.objective, rel=1e-3)
@@ -101,12 +103,39 @@ def test_a_solver_that_stops_short_warns_and_sets_the_flag(monkeypatch):
     assert "stopped before" in fit.summary()
 
 
-def test_other_data_and_settings_of_a_similar_size_compile_nothing(fit, ensemble):
-    for options in MODES.values():
-        bg.fit_dbn(catchment(), max_lag=2, **options)
-    before = value_and_gradient._cache_size(), lagrangian._solve_on_device._cache_size()
-    forbid = bg.Forbid(cause="wind", effect="*")
-    bg.fit_dbn(catchment(470, seed=1), max_lag=2, l1=[0.01, 0.004, 0.006], l2=0.02, threshold=0.2, knowledge=forbid)
-    bg.fit_dbn(catchment(490, seed=2), max_lag=2, seed=5)
-    fit.bootstrap(7, seed=3)
-    assert (value_and_gradient._cache_size(), lagrangian._solve_on_device._cache_size()) == before
+def test_the_default_weights_are_the_solvers_and_so_is_the_flag(monkeypatch):
+    bounded = bg.Forbid(cause="rain", effect="river", max_strength=0.5)
+    full = bg.fit_dbn(catchment(), max_lag=2, knowledge=bounded)
+    monkeypatch.setattr(weights, "MAX_EVALUATIONS", 1)
+    with pytest.warns(bg.ConvergenceWarning, match="stopped before"):
+        short = bg.fit_dbn(catchment(), max_lag=2, knowledge=bounded)
+    assert (full.converged, short.converged) == (True, False)
+    assert full.objective < short.objective - 0.05
+
+
+def test_other_data_and_settings_of_a_similar_size_compile_nothing():
+    def run(n_rows, seed, **options):
+        for mode in MODES.values():
+            bg.fit_dbn(catchment(n_rows, seed), max_lag=2, **mode | options).bootstrap(3 + seed, seed=seed)
+        compiled = (
+            value_and_gradient,
+            solve._solve_on_device,
+            kernels.predict,
+            kernels.weigh,
+            kernels.normal_equations,
+            kernels.screen,
+        )
+        return sum(function._cache_size() for function in compiled)
+
+    before = [run(500, seed) for seed in range(2)][-1]
+    # The widest network in use is the one thing that the data can change.
+    assert run(470, 2, knowledge=bg.Exogenous("wind"), l2=0.01) <= before + 1
+
+
+def test_an_accelerator_takes_whole_batches_and_gives_the_same_result(monkeypatch):
+    on_host = bg.fit_dbn(catchment(200), max_lag=1)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(lbfgsb, "minimise", None)
+    batched = bg.fit_dbn(catchment(200), max_lag=1)
+    np.testing.assert_allclose(batched.edge_probabilities, on_host.edge_probabilities, atol=0.05)
+    assert batched.objective == pytest.approx(on_host.objective, rel=1e-3)

@@ -99,7 +99,9 @@ def make_calendar(series: Series, rows: np.ndarray, values: np.ndarray, periods:
         for period in 1 / lines(_on_grid(values, time)):
             # Over the whole span, a line within a quarter cycle of another period cannot be told from it.
             is_near = [abs(span / period - span / other) < 0.25 for other in (round(period), *knots)]
-            is_harmonic = any(abs(other / period - round(other / period)) * span / other < 0.25 for other in knots if other > period)
+            is_harmonic = any(
+                abs(other / period - round(other / period)) * span / other < 0.25 for other in knots if other > period
+            )
             if not any(is_near[1:]) and not is_harmonic:
                 knots[round(period) if is_near[0] else period] = _MOST_KNOTS
     else:
@@ -145,7 +147,9 @@ def _change_points(values: np.ndarray, time: np.ndarray) -> list[float]:
     def best_split(first: int, last: int) -> tuple[float, int, int, int]:
         part, before = values[:, first:last], np.arange(1, last - first)
         sums = np.cumsum(part - part.mean(axis=1, keepdims=True), axis=1)[:, :-1]
-        gains = (sums**2 / noise).max(axis=0) / (before * (1 - before / (last - first))) * (np.diff(time[first:last]) > 0)
+        gains = (
+            (sums**2 / noise).max(axis=0) / (before * (1 - before / (last - first))) * (np.diff(time[first:last]) > 0)
+        )
         return (gains.max(), first, first + 1 + int(gains.argmax()), last) if len(gains) else (0.0, first, first, last)
 
     splits, found = [best_split(0, len(time))], []

@@ -35,7 +35,9 @@ class Baseline(NamedTuple):
     def at(self, calendar: Calendar, clock: np.ndarray, recording: np.ndarray) -> np.ndarray:
         """The parts by time and by recording, shape (..., columns, rows). An unknown recording, -1, gets the mean."""
         known = (recording >= 0) & (self.by_recording.shape[-1] > 1)
-        offsets = np.where(known, self.by_recording[..., recording * known], self.by_recording.mean(axis=-1, keepdims=True))
+        offsets = np.where(
+            known, self.by_recording[..., recording * known], self.by_recording.mean(axis=-1, keepdims=True)
+        )
         return self.by_time @ calendar.columns(clock) + offsets
 
 
@@ -80,7 +82,9 @@ class Features(NamedTuple):
         return tuple(np.einsum("cf,cfm->cm", coefficients, part) for part in (self.of_basis, self.of_recordings))  # type: ignore[return-value]
 
 
-def make_features(design: Design, basis: Basis, choices: list[Choice], parents: list[tuple[int, ...]], candidates: np.ndarray) -> Features:
+def make_features(
+    design: Design, basis: Basis, choices: list[Choice], parents: list[tuple[int, ...]], candidates: np.ndarray
+) -> Features:
     """Reduce each baseline to the directions that the column and its likely inputs can move it in.
 
     A baseline may have thousands of coefficients. With linear effects of those inputs, its best fit lies among these.
@@ -96,11 +100,18 @@ def make_features(design: Design, basis: Basis, choices: list[Choice], parents: 
             continue
         used = np.flatnonzero(choice.variances)
         regressors = basis.values[used] * np.sqrt(choice.variances[used])[:, None]
-        inputs = np.array(list(dict.fromkeys([*parents[column], *candidates[column][candidates[column] >= 0][:N_FEATURES]])), dtype=int)
-        directions, noise_sd, spent[column] = _directions(design, column, regressors, recording, choice.offset_variance, inputs, len(parents[column]))
+        inputs = np.array(
+            list(dict.fromkeys([*parents[column], *candidates[column][candidates[column] >= 0][:N_FEATURES]])),
+            dtype=int,
+        )
+        directions, noise_sd, spent[column] = _directions(
+            design, column, regressors, recording, choice.offset_variance, inputs, len(parents[column])
+        )
         kept = slice(len(directions))
         of_basis[column, kept][:, used] = noise_sd * directions[:, : len(used)] * np.sqrt(choice.variances[used])
-        of_recordings[column, kept, : recording.max() + 1] = noise_sd * directions[:, len(used) :] * np.sqrt(choice.offset_variance)
+        of_recordings[column, kept, : recording.max() + 1] = (
+            noise_sd * directions[:, len(used) :] * np.sqrt(choice.offset_variance)
+        )
         values[column] = of_basis[column][:, used] @ basis.values[used] + of_recordings[column][:, recording]
         # The level is left to the network's intercept.
         level = values[column].mean(axis=1, keepdims=True)
@@ -110,7 +121,13 @@ def make_features(design: Design, basis: Basis, choices: list[Choice], parents: 
 
 
 def _directions(
-    design: Design, column: int, regressors: np.ndarray, recording: np.ndarray, offset_variance: float, inputs: np.ndarray, n_parents: int
+    design: Design,
+    column: int,
+    regressors: np.ndarray,
+    recording: np.ndarray,
+    offset_variance: float,
+    inputs: np.ndarray,
+    n_parents: int,
 ) -> tuple[np.ndarray, float, float]:
     """Orthonormal directions among the coefficients of ``regressors`` and offsets, and the noise that is their unit."""
     likelihood, target, seen = design.encoding.likelihoods[column], design.targets[column], design.observed[column]
@@ -134,12 +151,19 @@ def _directions(
         predictor = fitted if likelihood == "t" else predictor + np.clip(fitted - predictor, -2, 2)
 
     # The baseline's best fit to each series by itself, after that to the column given its parents.
-    centred = np.eye(len(stacked))[n_all:] - np.average(series, axis=1, weights=weights)[:, None] * np.eye(len(stacked))[n_all - 1]
+    centred = (
+        np.eye(len(stacked))[n_all:]
+        - np.average(series, axis=1, weights=weights)[:, None] * np.eye(len(stacked))[n_all - 1]
+    )
     fits = np.linalg.solve(gram[:n_random, :n_random] + np.eye(n_random), gram[:n_random] @ centred.T)
     own = np.vstack([fits, shrinkage[:, None] * (sums @ centred.T - sums[:, :n_random] @ fits)])
     own = np.column_stack([np.append(slopes[:n_random], offsets), own])
     own[n_random:] /= np.sqrt(offset_variance) or 1
     priority = np.where(np.arange(own.shape[1]) < 2 + n_parents, 10, 1) * np.where(np.arange(own.shape[1]), 1, 100)
     directions, sizes, _ = np.linalg.svd(own / (np.linalg.norm(own, axis=0) + 1e-12) * priority, full_matrices=False)
-    freedom = n_random - np.trace(np.linalg.inv(gram[:n_random, :n_random] + np.eye(n_random))) + shrinkage @ (groups @ weights)
+    freedom = (
+        n_random
+        - np.trace(np.linalg.inv(gram[:n_random, :n_random] + np.eye(n_random)))
+        + shrinkage @ (groups @ weights)
+    )
     return directions.T[sizes > 1e-6][:N_FEATURES], float(np.sqrt(noise_variance)), min(freedom / seen.sum(), 0.9)

@@ -45,7 +45,10 @@ class Drivers(NamedTuple):
         A driver may move the variables' levels, or only their steps.
         """
         n_columns, past = len(residuals), windows[len(residuals) :]
-        weights, max_lag = (self.loadings / (self.uniqueness * (residuals.std(axis=1) + 1e-3))[:, None]).T, len(past) // n_columns
+        weights, max_lag = (
+            (self.loadings / (self.uniqueness * (residuals.std(axis=1) + 1e-3))[:, None]).T,
+            len(past) // n_columns,
+        )
         steps = np.zeros((len(weights), rows[-1] + 1 + max_lag))
         steps[:, rows] = weights @ residuals
         earlier = steps[:, rows - np.arange(1, max_lag + 1)[:, None]].reshape(-1, len(rows))

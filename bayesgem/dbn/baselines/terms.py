@@ -93,7 +93,9 @@ def make_basis(
     steps = []
     for term in calendar.terms:
         # A step's time was picked among all rows.
-        terms.append(Term(term.kind, place(term.kind, term.size), DECISIVE + np.log(len(clock)) * (term.form == "step")))
+        terms.append(
+            Term(term.kind, place(term.kind, term.size), DECISIVE + np.log(len(clock)) * (term.form == "step"))
+        )
         steps += terms[-1:] * (term.form == "step")
     if len(steps) > 1:
         terms.append(Term("drift", np.hstack([step.members for step in steps]), len(steps) * np.log(len(clock))))
@@ -103,7 +105,9 @@ def make_basis(
         # An offset shows in the first rows of its recording, and in the offsets of the other variables.
         _, starts, recording = np.unique(design.recording, return_index=True, return_inverse=True)
         means = np.array([np.bincount(recording, column) for column in residuals]) / np.bincount(recording)
-        opening = design.windows[n_columns:, starts].reshape(design.max_lag, n_columns, len(starts)).sum(axis=0) / max(design.max_lag, 1)
+        opening = design.windows[n_columns:, starts].reshape(design.max_lag, n_columns, len(starts)).sum(axis=0) / max(
+            design.max_lag, 1
+        )
         blocks += [opening[:, recording], means[:, recording] / (means.std(axis=1)[:, None] + 1e-9)]
         openings, of_others = place("recording", n_columns), place("recording", n_columns)
         first_rows = openings[own, own]
@@ -114,7 +118,9 @@ def make_basis(
         blocks += [drivers.values(residuals, design.windows), common @ design.windows]
         pushes = place("hidden", drivers.loadings.shape[1])
         place("hidden", len(common))
-    return Basis(calendar, drivers, np.vstack(blocks), np.array(kinds, dtype=str), terms, common, first_rows, pushes, required)
+    return Basis(
+        calendar, drivers, np.vstack(blocks), np.array(kinds, dtype=str), terms, common, first_rows, pushes, required
+    )
 
 
 class Baselines:
@@ -133,10 +139,14 @@ class Baselines:
 
         Variables share their cycles and drifts. Under a tight prior, one would stand in for another's baseline.
         """
-        variances = np.array([choice.variances for choice in choices]) * np.where(self.basis.kinds == "hidden", 1, _LOOSENING)
+        variances = np.array([choice.variances for choice in choices]) * np.where(
+            self.basis.kinds == "hidden", 1, _LOOSENING
+        )
         for term in self.basis.terms:
             members = term.members[0]
-            if term.kind in ("period", "drift") and (variances[:, members] > 0).all(axis=1).sum() >= max(2, _WIDESPREAD * len(choices)):
+            if term.kind in ("period", "drift") and (variances[:, members] > 0).all(axis=1).sum() >= max(
+                2, _WIDESPREAD * len(choices)
+            ):
                 least = _LOOSENING * self.plain.n_rows / self.plain.squares(self.n_inputs + members).sum()
                 variances[:, members] = np.maximum(variances[:, members], least)
         return [choice._replace(variances=own) for choice, own in zip(choices, variances, strict=True)]

@@ -15,12 +15,17 @@ _GRID_POINTS = 41
 _STEP = 1e-3  # of a difference quotient, on the standardised scale
 
 
-def response(fit: Predictive, cause: int, effect: int, lag: int, others: Sequence[Model] = (), level: float = 0.9) -> pd.DataFrame:
+def response(
+    fit: Predictive, cause: int, effect: int, lag: int, others: Sequence[Model] = (), level: float = 0.9
+) -> pd.DataFrame:
     """The fit's response curve, with a band over the ``others`` if there are any."""
     encoding, n_rows = fit.encoding, fit.training.background.shape[1]
     sources, targets = (np.flatnonzero(encoding.variable == own) for own in (cause, effect))
     values, settings = _grid(fit, cause)
-    cases = np.tile(targets, len(values)), np.tile(lag * len(encoding.variable) + sources, (len(values) * len(targets), 1))
+    cases = (
+        np.tile(targets, len(values)),
+        np.tile(lag * len(encoding.variable) + sources, (len(values) * len(targets), 1)),
+    )
     settings = np.broadcast_to(np.repeat(settings, len(targets), axis=0)[..., None], (*cases[1].shape, n_rows))
     curves = []
     for model in (fit.model, *others):
@@ -45,15 +50,30 @@ def _named(fit: Predictive, variable: int, values: np.ndarray) -> np.ndarray:
 def _grid(fit: Predictive, cause: int) -> tuple[np.ndarray, np.ndarray]:
     """A cause's levels, or points across its usual range at the recordings' average level; and its inputs there."""
     encoding, own = fit.encoding, fit.encoding.variable == cause
-    values, centre, column = encoding.values_of(fit.series), encoding.centres.mean(axis=0), encoding.first_columns[cause]
+    values, centre, column = (
+        encoding.values_of(fit.series),
+        encoding.centres.mean(axis=0),
+        encoding.first_columns[cause],
+    )
     if encoding.kinds[cause] in ("binary", "categorical"):
         grid = np.unique(values[~np.isnan(values[:, cause]), cause])
     else:
-        seen = encoding.transform(values)[:, column] - encoding.centres[fit.series.recording_index, column] + centre[column]
-        seen = seen if encoding.kinds[cause] == "continuous" else encoding.origin[column] + encoding.width[column] * np.expm1(seen)
+        seen = (
+            encoding.transform(values)[:, column]
+            - encoding.centres[fit.series.recording_index, column]
+            + centre[column]
+        )
+        seen = (
+            seen
+            if encoding.kinds[cause] == "continuous"
+            else encoding.origin[column] + encoding.width[column] * np.expm1(seen)
+        )
         low, high = np.nanquantile(seen, [0.025, 0.975]) if encoding.scales[column] else [centre[column]] * 2
         # An amount that is rarely above zero has the same value at both quantiles.
-        grid = np.linspace(*((low, high) if low < high or not encoding.scales[column] else (np.nanmin(seen), np.nanmax(seen))), _GRID_POINTS)
+        grid = np.linspace(
+            *((low, high) if low < high or not encoding.scales[column] else (np.nanmin(seen), np.nanmax(seen))),
+            _GRID_POINTS,
+        )
     rows = np.tile(grid[:, None], len(encoding.names))
     return grid, encoding.standardise(encoding.transform(rows), centre)[:, own]
 
@@ -64,7 +84,9 @@ def _means(fit: Predictive, model: Model, columns: np.ndarray, inputs: np.ndarra
 
 
 def _in_units(fit: Predictive, model: Model, columns: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    offsets = offsets_of(fit.series, fit.training.background_rows, model, fit.calendar) + fit.training.errors.mean[:, None]
+    offsets = (
+        offsets_of(fit.series, fit.training.background_rows, model, fit.calendar) + fit.training.errors.mean[:, None]
+    )
     predicted, likelihoods = predicted + offsets[columns], fit.encoding.likelihoods[columns]
     for likelihood in set(likelihoods):
         predicted[likelihoods == likelihood] = mean_and_derivative(likelihood, predicted[likelihoods == likelihood])[0]
@@ -74,21 +96,35 @@ def _in_units(fit: Predictive, model: Model, columns: np.ndarray, predicted: np.
 def _steps(fit: Predictive) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each input and background row a low and a high value, and the distance between them in the cause's units."""
     encoding, background = fit.encoding, fit.training.background
-    fields = encoding.are("binary"), encoding.are("positive", "count"), encoding.centres.mean(axis=0), encoding.scales, encoding.width
+    fields = (
+        encoding.are("binary"),
+        encoding.are("positive", "count"),
+        encoding.centres.mean(axis=0),
+        encoding.scales,
+        encoding.width,
+    )
     is_binary, is_logged, centre, scale, width = (np.tile(own, fit.max_lag + 1)[:, None] for own in fields)
     scale = np.where(scale > 0, scale, np.nan)
-    low, high = np.where(is_binary, -centre / scale, background - _STEP), np.where(is_binary, (1 - centre) / scale, background + _STEP)
+    low, high = (
+        np.where(is_binary, -centre / scale, background - _STEP),
+        np.where(is_binary, (1 - centre) / scale, background + _STEP),
+    )
     stretch = np.exp(np.where(is_logged, np.maximum(centre + scale * background, 0), 0))
     return np.nan_to_num(low), np.nan_to_num(high), (high - low) * scale * width * stretch
 
 
 def slopes(fit: Predictive, graph: np.ndarray) -> np.ndarray:
     """Each edge's average slope, in units of the effect per unit of the cause. A category has none."""
-    result, (effects, edges) = np.where(graph, np.nan, 0), np.nonzero(graph & ~np.tile(_has_category(fit), fit.max_lag + 1))
+    result, (effects, edges) = (
+        np.where(graph, np.nan, 0),
+        np.nonzero(graph & ~np.tile(_has_category(fit), fit.max_lag + 1)),
+    )
     if len(edges):
         columns, inputs = fit.encoding.first_columns[effects], _first_inputs(fit)[edges]
         low, high, distance = (own[inputs] for own in _steps(fit))
-        means = _means(fit, fit.model, np.tile(columns, 2), np.tile(inputs, 2)[:, None], np.vstack([low, high])[:, None])
+        means = _means(
+            fit, fit.model, np.tile(columns, 2), np.tile(inputs, 2)[:, None], np.vstack([low, high])[:, None]
+        )
         result[effects, edges] = ((means[len(edges) :] - means[: len(edges)]) / distance).mean(axis=1)
     return result
 
@@ -105,7 +141,10 @@ def unit_slopes(fit: Predictive) -> np.ndarray:
 def effect_size(fit: Predictive, effect: int, edge: int) -> float:
     """How much an edge moves the predictor as its cause varies by itself: a continuous effect's standard deviations."""
     encoding, background = fit.encoding, fit.training.background
-    columns, inputs = np.flatnonzero(encoding.variable == effect), np.flatnonzero(encoding.edge_of_input(fit.max_lag) == edge)
+    columns, inputs = (
+        np.flatnonzero(encoding.variable == effect),
+        np.flatnonzero(encoding.edge_of_input(fit.max_lag) == edge),
+    )
     values = background[inputs], background[inputs][:, np.random.default_rng(0).permutation(background.shape[1])]
     cases = np.tile(columns, 2), np.tile(inputs, (2 * len(columns), 1)), np.repeat(values, len(columns), axis=0)
     before, after = np.split(altered_predictors(fit.model, background, *cases), 2)

@@ -64,7 +64,11 @@ def simulate_paths(fit: Predictive, models: Model, history: History, steps: int,
     past = fit.completed(encoding.standardise(recent, centre).reshape(-1, 1)) - np.tile(level, (fit.max_lag, 1))
     # A variable that has never been negative, such as a flow, is not forecast to be.
     is_amount = ~(encoding.transform(encoding.values_of(fit.series)) < 0).any(axis=0) & ~(recent < 0).any(axis=0)
-    floor = np.where(is_amount & encoding.are("continuous") & (encoding.scales > 0), encoding.standardise(0 * centre, centre), -np.inf)
+    floor = np.where(
+        is_amount & encoding.are("continuous") & (encoding.scales > 0),
+        encoding.standardise(0 * centre, centre),
+        -np.inf,
+    )
 
     shares = np.array_split(np.arange(N_PATHS), len(models.order))
     dealt = np.array([np.pad(share, (0, len(shares[0]) - len(share)), mode="edge") for share in shares])
@@ -81,7 +85,9 @@ def simulate_paths(fit: Predictive, models: Model, history: History, steps: int,
             rank = _correlated_ranks(fit.loadings, rng) if fit.loadings.size else ranks[step]
             keys = rng.integers(2**32, size=(len(dealt), 2), dtype=np.uint32)
             shocks = Shocks(*map(by_model, (rank, rng.random(level.shape), floor[:, None] - level)), keys)
-            targets, state = draw_row(*constants, state, offsets[..., [step]] + by_model(shift), shocks, bool(encoding.are("count").any()))
+            targets, state = draw_row(
+                *constants, state, offsets[..., [step]] + by_model(shift), shocks, bool(encoding.are("count").any())
+            )
             paths[step] = np.asarray(targets).swapaxes(1, 2)[is_path] + level.T
     return fit.in_units(paths, centre, are_means=False)
 
@@ -103,7 +109,9 @@ def _recent(fit: Predictive, history: History) -> np.ndarray:
 
 def _correlated_ranks(loadings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Ranks of errors that share hidden drivers, by a normal copula."""
-    own = np.sqrt(np.maximum(1 - np.square(loadings).sum(axis=1, keepdims=True), 0)) * rng.standard_normal((len(loadings), N_PATHS))
+    own = np.sqrt(np.maximum(1 - np.square(loadings).sum(axis=1, keepdims=True), 0)) * rng.standard_normal(
+        (len(loadings), N_PATHS)
+    )
     return (loadings @ rng.standard_normal((loadings.shape[1], N_PATHS)) + own).argsort(axis=1).argsort(axis=1)
 
 

@@ -47,7 +47,11 @@ class History(NamedTuple):
     def windows(self, fit: Predictive, ends: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """Standardised around ``centres`` (ends, columns), with NaN for missing values."""
         raw = lagged(self.columns, ends, fit.max_lag).reshape(fit.max_lag + 1, self.columns.shape[1], len(ends))
-        return fit.encoding.standardise(raw.swapaxes(1, 2), centres).swapaxes(1, 2).reshape(raw.shape[0] * raw.shape[1], len(ends))
+        return (
+            fit.encoding.standardise(raw.swapaxes(1, 2), centres)
+            .swapaxes(1, 2)
+            .reshape(raw.shape[0] * raw.shape[1], len(ends))
+        )
 
     def future_clock(self, fit: Predictive, steps: int) -> np.ndarray:
         if self.series.times is None or fit.series.times is None or self.series.step is None:
@@ -61,15 +65,23 @@ def read_history(fit: Predictive, source: Any, reading: dict[str, Any]) -> Histo
         raise InputError(f"The first argument is the data, not {source!r}. For a number of steps, give steps={source}.")
     series, place = fit.series, np.arange(len(fit.series.values))
     if source is not None:
-        series = read_series(source, **reading | {"variables": fit.series.variables}).with_categories(fit.series.categories)
+        series = read_series(source, **reading | {"variables": fit.series.variables}).with_categories(
+            fit.series.categories
+        )
         series = _on_step(series, fit.series.step)
         place = _places(series.values, series.recording_index, fit.series.values)
     values = fit.encoding.values_of(series)
     fit.encoding.check_levels(values)
     columns, recording = fit.encoding.transform(values), np.where(place >= 0, fit.series.recording_index[place], -1)
     zeros = np.zeros(columns.shape)
-    history = History(series, columns, _clock(fit, series, place), recording, *_centres(fit, series, columns, recording), zeros, zeros)
-    return _with_shifts(fit, history) if fit.model.baseline.by_recording.shape[1] > 1 and np.any(recording < 0) else history
+    history = History(
+        series, columns, _clock(fit, series, place), recording, *_centres(fit, series, columns, recording), zeros, zeros
+    )
+    return (
+        _with_shifts(fit, history)
+        if fit.model.baseline.by_recording.shape[1] > 1 and np.any(recording < 0)
+        else history
+    )
 
 
 def _places(values: np.ndarray, recording: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -83,7 +95,10 @@ def _places(values: np.ndarray, recording: np.ndarray, fitted: np.ndarray) -> np
         opening = given[rows[:_OPENING]]
         starts = np.flatnonzero(known == opening[0])
         for ahead, key in enumerate(opening):
-            starts = starts[(known[np.minimum(starts + ahead, len(known) - 1)] == key) | (starts + ahead >= len(known)) & (len(starts) == 1)]
+            starts = starts[
+                (known[np.minimum(starts + ahead, len(known) - 1)] == key)
+                | (starts + ahead >= len(known)) & (len(starts) == 1)
+            ]
         place[rows] = starts[0] if len(starts) == 1 else -1
     return place
 
@@ -96,16 +111,23 @@ def _clock(fit: Predictive, series: Series, place: np.ndarray) -> np.ndarray:
     """Without times, rows that were not fitted follow the fitted series, or start a new one of its recordings."""
     if series.times is not None and fit.series.times is not None:
         return _on_clock(series.index.get_level_values(-1), fit.series)
-    fitted, first = clock_of(fit.series.index.get_level_values(-1)), np.searchsorted(series.recording_index, series.recording_index)
+    fitted, first = (
+        clock_of(fit.series.index.get_level_values(-1)),
+        np.searchsorted(series.recording_index, series.recording_index),
+    )
     unknown = fitted.max() + fit.calendar.step if len(fit.series.recordings) == 1 else fitted.min()
-    return np.where(place >= 0, fitted[place[first]], unknown) + fit.calendar.step * (series.position - series.position[first])
+    return np.where(place >= 0, fitted[place[first]], unknown) + fit.calendar.step * (
+        series.position - series.position[first]
+    )
 
 
 def _running_sums(values: np.ndarray, series: Series) -> np.ndarray:
     return pd.DataFrame(np.nan_to_num(values)).groupby(series.recording_index).cumsum().to_numpy()
 
 
-def _centres(fit: Predictive, series: Series, columns: np.ndarray, recording: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _centres(
+    fit: Predictive, series: Series, columns: np.ndarray, recording: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """A fitted recording keeps its centre. A new one gets its mean so far, drawn towards those that were seen."""
     encoding = fit.encoding
     if not encoding.has_levels.any():
@@ -136,9 +158,15 @@ def _with_shifts(fit: Predictive, history: History) -> History:
         targets, observed = encoding.targets(encoding.values_of(series)[ends], windows[: len(offsets)])
         for column, likelihood in enumerate(encoding.likelihoods):
             mean, derivative = mean_and_derivative(likelihood, predicted[column])
-            surprise[ends, column], information[ends, column] = observed[column] * (targets[column] - mean), observed[column] * derivative
+            surprise[ends, column], information[ends, column] = (
+                observed[column] * (targets[column] - mean),
+                observed[column] * derivative,
+            )
     is_real, total = encoding.likelihoods == "t", np.maximum(_running_sums(information, series), 1e-9)
-    estimate, variance = _running_sums(surprise, series) / total, np.where(is_real, fit.training.errors.quantiles.var(axis=(1, 2)), 1) / total
+    estimate, variance = (
+        _running_sums(surprise, series) / total,
+        np.where(is_real, fit.training.errors.quantiles.var(axis=(1, 2)), 1) / total,
+    )
     spread = fit.model.baseline.by_recording.var(axis=1)
     trust = _trust(estimate * is_real, variance, spread) * (history.recording[:, None] < 0)
     # On a log scale one Newton step overshoots; the ratio of the observed to the expected does not.

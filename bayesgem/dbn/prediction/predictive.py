@@ -42,11 +42,20 @@ class Training(NamedTuple):
         predicted = predictors(model, design.windows) + offsets_of(series, design.rows, model, calendar)
         errors = (design.targets - predicted) * is_real[:, None]
         counts = np.maximum(design.observed.sum(axis=1), 1)
-        mean, n_bands = (errors * design.observed).sum(axis=1) / counts, int(np.clip(n_rows // _ROWS_PER_BAND, 1, _MOST_BANDS))
-        columns = zip(predicted + mean[:, None], errors - mean[:, None], design.observed | ~is_real[:, None], strict=True)
-        quantiles, band_edges = map(np.array, zip(*(_by_band(own[seen], error[seen], n_bands) for own, error, seen in columns), strict=True))
+        mean, n_bands = (
+            (errors * design.observed).sum(axis=1) / counts,
+            int(np.clip(n_rows // _ROWS_PER_BAND, 1, _MOST_BANDS)),
+        )
+        columns = zip(
+            predicted + mean[:, None], errors - mean[:, None], design.observed | ~is_real[:, None], strict=True
+        )
+        quantiles, band_edges = map(
+            np.array, zip(*(_by_band(own[seen], error[seen], n_bands) for own, error, seen in columns), strict=True)
+        )
         # Errors on new rows exceed those on the fitted rows, by Akaike's final prediction error.
-        spent = np.minimum((np.count_nonzero(model.network.kernel, axis=(1, 2)) + 1) / counts + outcome.baselines.spent, 1 / 3)
+        spent = np.minimum(
+            (np.count_nonzero(model.network.kernel, axis=(1, 2)) + 1) / counts + outcome.baselines.spent, 1 / 3
+        )
         quantiles *= np.sqrt((1 + spent) / (1 - spent))[:, None, None]
         # Evenly spaced rows could all fall on one phase of a cycle.
         kept = np.sort(np.random.default_rng(0).permutation(n_rows)[:_BACKGROUND_ROWS])
@@ -97,7 +106,9 @@ class Predictive(NamedTuple):
         first = len(self.training.covariance) - len(windows)
         return missing.fill(windows, np.isnan(windows), self.training.covariance[first:, first:])
 
-    def in_units(self, targets: np.ndarray, centres: np.ndarray, *, are_means: bool, columns: Any = slice(None)) -> np.ndarray:
+    def in_units(
+        self, targets: np.ndarray, centres: np.ndarray, *, are_means: bool, columns: Any = slice(None)
+    ) -> np.ndarray:
         """Targets (..., columns) in the user's units; an indicator stays as it is.
 
         The mean of a positive variable exceeds the value at its mean logarithm, by Duan's smearing factor.
@@ -107,8 +118,12 @@ class Predictive(NamedTuple):
         if (logged := np.arange(len(is_positive))[columns][is_positive[columns]]).size:
             growth = np.exp(np.minimum(values[..., is_positive[columns]], 300))
             if are_means:
-                growth *= np.exp(encoding.scales[logged, None, None] * self.training.errors.quantiles[logged]).mean(axis=(1, 2))
-            values[..., is_positive[columns]] = np.maximum(encoding.origin[logged] + encoding.width[logged] * (growth - 1), 0)
+                growth *= np.exp(encoding.scales[logged, None, None] * self.training.errors.quantiles[logged]).mean(
+                    axis=(1, 2)
+                )
+            values[..., is_positive[columns]] = np.maximum(
+                encoding.origin[logged] + encoding.width[logged] * (growth - 1), 0
+            )
         # Nothing can be predicted of a variable that was hardly ever observed.
         n_observed = np.count_nonzero(~np.isnan(encoding.values_of(self.series)), axis=0)[encoding.variable]
         return np.where(n_observed[columns] < MIN_OBSERVATIONS, np.nan, values)

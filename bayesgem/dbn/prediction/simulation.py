@@ -48,7 +48,9 @@ class Columns(NamedTuple):
     def of(cls, encoding: Encoding) -> "Columns":
         scale, held = np.where(encoding.scales > 0, encoding.scales, np.inf), encoding.held[encoding.variable]
         kinds = encoding.are("count"), encoding.are("binary", "categorical")
-        return cls(*kinds, encoding.origin, encoding.width, encoding.centres[0], scale, held, 1.0 * encoding.earlier_levels)
+        return cls(
+            *kinds, encoding.origin, encoding.width, encoding.centres[0], scale, held, 1.0 * encoding.earlier_levels
+        )
 
 
 class Shocks(NamedTuple):
@@ -76,7 +78,9 @@ def _column_predictor(model: Model, column: Array, windows: Array) -> Array:
     return predictor(take(model.network, column), windows, windows[:0]) + by_input @ windows[: len(by_input)]
 
 
-def advance(model: Model, columns: Columns, errors: Errors, past: Array, offsets: Array, shocks: Shocks | None, has_counts: bool) -> tuple[Array, Array]:
+def advance(
+    model: Model, columns: Columns, errors: Errors, past: Array, offsets: Array, shocks: Shocks | None, has_counts: bool
+) -> tuple[Array, Array]:
     """The next row, each column taking the lag-0 effects of those before it: drawn, or without ``shocks`` expected.
 
     Returns it as the likelihoods' targets, shape (columns, paths), and the whole window that it ends.
@@ -96,7 +100,9 @@ def advance(model: Model, columns: Columns, errors: Errors, past: Array, offsets
                 shape = count_shape(model.noise[at])
                 count = jax.random.poisson(second, count * jax.random.gamma(first, shape, count.shape) / shape)
         value += held * (past[at] - value) if len(past) else 0
-        target = jnp.where(own.is_count, count, jnp.where(own.is_indicator, chance * (1 - own.earlier_levels @ targets), value))
+        target = jnp.where(
+            own.is_count, count, jnp.where(own.is_indicator, chance * (1 - own.earlier_levels @ targets), value)
+        )
         excess = (count - own.origin) / own.width
         transformed = jnp.where(own.is_count, jnp.minimum(excess, 0) + jnp.log1p(jnp.maximum(excess, 0)), target)
         encoded = jnp.where(own.is_count | own.is_indicator, (transformed - own.centre) / own.scale, value)
@@ -112,7 +118,9 @@ def _expected(model: Model, columns: Columns, errors: Errors, past: Array, offse
 
 
 @functools.partial(jax.jit, static_argnames="has_counts")
-def draw_row(models: Model, columns: Columns, errors: Errors, past: Array, offsets: Array, shocks: Shocks, has_counts: bool) -> tuple[Array, Array]:
+def draw_row(
+    models: Model, columns: Columns, errors: Errors, past: Array, offsets: Array, shocks: Shocks, has_counts: bool
+) -> tuple[Array, Array]:
     """`advance` for stacked models, each with its own paths. Returns the targets and the next ``past``."""
     step = functools.partial(advance, has_counts=has_counts)
     targets, windows = jax.vmap(step, (0, None, None, 0, 0, 0))(models, columns, errors, past, offsets, shocks)
@@ -126,7 +134,9 @@ def _predictors(model: Model, windows: Array) -> Array:
 
 @jax.jit
 def _altered(model: Model, background: Array, columns: Array, inputs: Array, values: Array) -> Array:
-    return jax.lax.map(lambda own: _column_predictor(model, own[0], background.at[own[1]].set(own[2])), (columns, inputs, values))
+    return jax.lax.map(
+        lambda own: _column_predictor(model, own[0], background.at[own[1]].set(own[2])), (columns, inputs, values)
+    )
 
 
 def _in_parts(function: functools.partial, size: int, axis: int, *arrays: np.ndarray) -> np.ndarray:
@@ -138,7 +148,9 @@ def _in_parts(function: functools.partial, size: int, axis: int, *arrays: np.nda
     return np.concatenate(parts, axis).take(np.arange(length), axis)
 
 
-def expected_rows(model: Model, encoding: Encoding, errors: Errors, past: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def expected_rows(
+    model: Model, encoding: Encoding, errors: Errors, past: np.ndarray, offsets: np.ndarray
+) -> np.ndarray:
     return _in_parts(functools.partial(_expected, model, Columns.of(encoding), errors), _ROWS_AT_ONCE, 1, past, offsets)
 
 
@@ -147,6 +159,8 @@ def predictors(model: Model, windows: np.ndarray) -> np.ndarray:
     return _in_parts(functools.partial(_predictors, model), _ROWS_AT_ONCE, 1, windows)
 
 
-def altered_predictors(model: Model, background: np.ndarray, columns: np.ndarray, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+def altered_predictors(
+    model: Model, background: np.ndarray, columns: np.ndarray, inputs: np.ndarray, values: np.ndarray
+) -> np.ndarray:
     """As `predictors`, for some ``columns`` (cases,), with ``inputs`` (cases, k) set to ``values`` (cases, k, rows)."""
     return _in_parts(functools.partial(_altered, model, background), 48, 0, columns, inputs, values)

@@ -54,11 +54,19 @@ class Sample(NamedTuple):
             kept = np.sort(np.argsort(rng.random(len(kept)) * np.sqrt(rarity))[:MAX_ROWS])
 
         def padded(array: np.ndarray) -> np.ndarray:
-            ends = [padded_length(len(array) + 1, 32) - len(array), *[0] * (array.ndim - 2), padded_length(len(kept)) - len(kept)]
+            ends = [
+                padded_length(len(array) + 1, 32) - len(array),
+                *[0] * (array.ndim - 2),
+                padded_length(len(kept)) - len(kept),
+            ]
             return np.pad(array[..., kept].astype(np.float32), [(0, end) for end in ends])
 
-        rounding = np.pad(design.rounding(), (0, len(padded(counts)) - len(counts)), constant_values=1).astype(np.float32)
-        rows = Rows(*jax.device_put([*map(padded, (design.windows, design.targets, counts, features.values)), rounding]))
+        rounding = np.pad(design.rounding(), (0, len(padded(counts)) - len(counts)), constant_values=1).astype(
+            np.float32
+        )
+        rows = Rows(
+            *jax.device_put([*map(padded, (design.windows, design.targets, counts, features.values)), rounding])
+        )
         means = ((design.targets * counts).sum(axis=1) + 0.5) / (counts.sum(axis=1) + 1)
         names, edge, variable = design.encoding.likelihoods, design.edge_of_input, design.encoding.variable
         return cls(
@@ -135,7 +143,9 @@ def line(sample: Sample, effect: int, parents: Iterable[int]) -> Family:
 def curve(sample: Sample, family: Family, bend: float) -> Family:
     """One sigmoid along a line's direction, with its middle off to the side by ``bend``."""
     network = family.network
-    spread = (network.kernel[:, 0] @ sample.glimpse(sample.inputs_of(family.parents))).std(axis=1, keepdims=True) / 2 + 1e-6
+    spread = (network.kernel[:, 0] @ sample.glimpse(sample.inputs_of(family.parents))).std(
+        axis=1, keepdims=True
+    ) / 2 + 1e-6
     bent = network._replace(
         kernel=network.kernel / spread[..., None],
         biases=(np.full_like(spread, 2 * bend), network.biases[1] - bend * spread),
@@ -158,7 +168,10 @@ def widened(family: Family, width: int) -> Family:
 
     wider = network._replace(
         kernel=joined(0, network.kernel, 2 * rng.normal(size=(*shape, n_inputs)) / np.sqrt(n_inputs)),
-        biases=(joined(0, network.biases[0], np.broadcast_to(np.resize([2.0, -2.0, 0.5], shape[1]), shape)), network.biases[1]),
+        biases=(
+            joined(0, network.biases[0], np.broadcast_to(np.resize([2.0, -2.0, 0.5], shape[1]), shape)),
+            network.biases[1],
+        ),
         weights=(joined(STRAIGHT_WEIGHT, network.weights[0][:, 0], np.full(shape, 0.04))[:, None],),
         straight=joined(True, network.straight, np.zeros(shape, dtype=bool)),
     )
@@ -175,4 +188,6 @@ def with_parents(sample: Sample, family: Family, parents: Iterable[int]) -> Fami
     if (dropped := ~takeover.any(axis=1)).any():
         kept = sample.glimpse(new)
         takeover[dropped] = np.linalg.solve(kept @ kept.T + np.eye(len(new)), kept @ sample.glimpse(old[dropped]).T).T
-    return Family(family.effect, parents, family.network._replace(kernel=family.network.kernel @ takeover), family.noise)
+    return Family(
+        family.effect, parents, family.network._replace(kernel=family.network.kernel @ takeover), family.noise
+    )

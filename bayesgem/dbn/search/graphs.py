@@ -54,7 +54,11 @@ class Graphs:
     """
 
     def __init__(
-        self, families: Sequence[Sequence[Scored]], candidates: Sequence[Sequence[int]], log_odds: np.ndarray, pair_log_odds: np.ndarray
+        self,
+        families: Sequence[Sequence[Scored]],
+        candidates: Sequence[Sequence[int]],
+        log_odds: np.ndarray,
+        pair_log_odds: np.ndarray,
     ) -> None:
         n_variables, self.n_edges = log_odds.shape
         size = max(1, *map(len, candidates))
@@ -83,7 +87,9 @@ class Graphs:
             pair_log_odds=np.take_along_axis(pair_log_odds, cause, axis=1),
         )
 
-    def orders(self, start: Orders, n_annealed: int, n_kept: int, rng: np.random.Generator, power: float = 1.0) -> Orders:
+    def orders(
+        self, start: Orders, n_annealed: int, n_kept: int, rng: np.random.Generator, power: float = 1.0
+    ) -> Orders:
         """Go on from earlier chains: ``n_annealed`` sweeps that halve the temperature, and then ``n_kept``."""
         powers = power * np.append(0.5 ** np.arange(n_annealed, 0, -1), np.ones(n_kept + 1))
         places, totals = sampler.sample_orders(self.scores, start.places[-N_CHAINS:].copy(), powers, rng)
@@ -91,7 +97,10 @@ class Graphs:
 
     def best_parents(self, effects: np.ndarray, may_precede: np.ndarray) -> list[tuple[int, ...]]:
         masks = sampler.best_parents(self.scores, effects, np.ascontiguousarray(may_precede))
-        return [tuple(sorted(self.candidates[j, mask & self.bits > 0].tolist())) for j, mask in zip(effects, masks, strict=True)]
+        return [
+            tuple(sorted(self.candidates[j, mask & self.bits > 0].tolist()))
+            for j, mask in zip(effects, masks, strict=True)
+        ]
 
     def mode(self, places: np.ndarray) -> list[tuple[int, ...]]:
         """Each variable's most probable parents under one order."""
@@ -106,7 +115,9 @@ class Graphs:
         evidence[edges] = np.where(is_parent, -changes, np.where(changes > -np.log(_UNAVAILABLE) / 3, changes, np.nan))
         return evidence[:-1]
 
-    def draw(self, effect: int, places: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def draw(
+        self, effect: int, places: np.ndarray, others: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A variable's parents under each order, and each edge's log odds given the rest; shapes (orders, edges).
 
         Edges that are no candidates have the log odds ``others``, where the order allows them.

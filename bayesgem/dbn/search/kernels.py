@@ -62,7 +62,9 @@ def _each(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
         shapes = jax.eval_shape(jax.vmap(function), batch, *arguments)
 
         def step(at: Array, results: Any) -> Any:
-            return jax.tree.map(lambda whole, own: whole.at[at].set(own), results, function(*take((batch, *arguments), at)))
+            return jax.tree.map(
+                lambda whole, own: whole.at[at].set(own), results, function(*take((batch, *arguments), at))
+            )
 
         return jax.lax.fori_loop(0, (batch.column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
 
@@ -93,7 +95,9 @@ def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Arr
 
 
 @functools.partial(jax.jit, static_argnames="likelihood")
-def weigh(column: Array, noise: Array, predictors: Array, rows: Rows, likelihood: str) -> tuple[Array, Array, Array, Working]:
+def weigh(
+    column: Array, noise: Array, predictors: Array, rows: Rows, likelihood: str
+) -> tuple[Array, Array, Array, Working]:
     """The log-likelihood, its gradient and information for the noise parameters, and its working form."""
     log_density, curvature = LIKELIHOODS[likelihood]
 
@@ -117,7 +121,9 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: R
     """The cross-products of the weighted Jacobian and, last, the residual."""
 
     def of_one(one: Batch, working: Working, sensitivity: Array) -> Array:
-        parts = [part.reshape(-1, len(sensitivity)) for part in jax.tree.leaves(_by_row(one, rows, layout)[1]) if part.size]
+        parts = [
+            part.reshape(-1, len(sensitivity)) for part in jax.tree.leaves(_by_row(one, rows, layout)[1]) if part.size
+        ]
         stacked = jnp.concatenate([jnp.concatenate(parts) * (working.root * sensitivity), working.residual[None]])
         return stacked @ stacked.T
 
@@ -137,7 +143,9 @@ def screen(batch: Batch, working: Working, sensitivity: Array, slopes: Array, ro
 
     def of_one(one: Batch, working: Working, sensitivity: Array, slopes: Array) -> tuple[Array, ...]:
         scale, score = working.root * sensitivity, working.root * working.residual
-        fitted = jnp.concatenate([rows.windows[one.inputs], jnp.ones((1, len(scale))), rows.features[one.column]]) * scale
+        fitted = (
+            jnp.concatenate([rows.windows[one.inputs], jnp.ones((1, len(scale))), rows.features[one.column]]) * scale
+        )
         fitted = jnp.concatenate([fitted, working.residual[None]])
         slopes = jnp.where(one.straight[:, None], 1 / STRAIGHT_WEIGHT, slopes)
         return (

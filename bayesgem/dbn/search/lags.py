@@ -30,7 +30,10 @@ def choose_max_lag(series: Series, design: Design, settings: Settings, longest: 
     """
     if longest == 1:
         return 1
-    n_columns, ends = design.n_columns, window_ends(design.recording, series.position[design.rows], longest)[-_MOST_ROWS:]
+    n_columns, ends = (
+        design.n_columns,
+        window_ends(design.recording, series.position[design.rows], longest)[-_MOST_ROWS:],
+    )
     windows = lagged(design.windows[:n_columns].T, ends, longest)
     long = design._replace(max_lag=longest, windows=windows, rows=design.rows[ends], recording=design.recording[ends])
     linear, lag = LinearModel(series, long, settings), np.arange(len(windows)) // n_columns
@@ -39,7 +42,10 @@ def choose_max_lag(series: Series, design: Design, settings: Settings, longest: 
     bowls = np.abs(windows) - np.abs(windows).mean(axis=1, keepdims=True)
     evidence, residuals = np.zeros(allowed.shape), np.zeros((n_columns, len(ends)))
     for column, choice in enumerate(linear.choose(baselines, linear.first_parents(baselines, allowed))[0]):
-        variance, costs = linear.slope_variance[column], np.where(allowed[column], np.log(n_columns * np.maximum(lag, 1) ** 2), np.inf)
+        variance, costs = (
+            linear.slope_variance[column],
+            np.where(allowed[column], np.log(n_columns * np.maximum(lag, 1) ** 2), np.inf),
+        )
         parents, evidence[column] = baselines.regression(choice).select(column, variance, costs, _MOST_PARENTS)
         residuals[column] = baselines.residuals(column, np.array(parents, dtype=int), variance, choice)
     # A U-shaped effect has no slope. It echoes at other lags, so only each column's clearest one counts.

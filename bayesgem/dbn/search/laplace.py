@@ -44,13 +44,26 @@ class Stack(NamedTuple):
         rest = [(own.network._replace(kernel=None), own.noise) for own in families]
         network, noise = jax.tree.map(lambda *parts: np.concatenate(parts), *rest)
         network = network._replace(kernel=kernel)
-        layout = Layout(1, size, (families[0].width,), network.baseline.shape[1], (str(sample.likelihoods[columns[0][0]]),))
-        return cls(sample, layout, Batch(np.concatenate(columns), inputs, _by_column(network), network.straight, noise), owner)
+        layout = Layout(
+            1, size, (families[0].width,), network.baseline.shape[1], (str(sample.likelihoods[columns[0][0]]),)
+        )
+        return cls(
+            sample, layout, Batch(np.concatenate(columns), inputs, _by_column(network), network.straight, noise), owner
+        )
 
     def run(self, function: Callable[..., Any], batch: Batch, *extras: np.ndarray) -> Any:
         """Call ``function(batch, likelihood's terms, predictions, *extras)`` on parts of one size, and join the results."""
         rows, results = self.sample.rows, []
-        size = int(np.clip(2 ** (_ROWS_AT_ONCE["cpu" if on_cpu() else "accelerator"] // rows.windows.shape[1]).bit_length(), 2, 256)) // 2
+        size = (
+            int(
+                np.clip(
+                    2 ** (_ROWS_AT_ONCE["cpu" if on_cpu() else "accelerator"] // rows.windows.shape[1]).bit_length(),
+                    2,
+                    256,
+                )
+            )
+            // 2
+        )
         n_columns = len(batch.column)
         whole = jax.tree.map(lambda array: _padded(array, -n_columns % size), (batch, extras))
         whole[0].column[n_columns:] = -1
@@ -82,18 +95,29 @@ def prior_precision(network: Network, slope_sd: np.ndarray) -> Network:
     return Network(
         kernel=np.where(network.straight[..., None], of_slopes, WEIGHT_SD**-2),
         biases=(curved, *(np.full(bias.shape, INTERCEPT_SD**-2) for bias in network.biases[1:])),
-        weights=tuple(np.broadcast_to(curved[:, None] if i == 0 else WEIGHT_SD**-2, own.shape) for i, own in enumerate(network.weights)),
+        weights=tuple(
+            np.broadcast_to(curved[:, None] if i == 0 else WEIGHT_SD**-2, own.shape)
+            for i, own in enumerate(network.weights)
+        ),
         baseline=np.ones(network.baseline.shape),
         straight=None,
     )
 
 
-def in_groups(function: Callable[..., list], sample: Sample, families: Sequence[Family], n_jobs: int | None, *arguments: Any) -> list:
+def in_groups(
+    function: Callable[..., list], sample: Sample, families: Sequence[Family], n_jobs: int | None, *arguments: Any
+) -> list:
     """Apply ``function(sample, families, *arguments)`` to the families of each layout; the results keep their order."""
     groups = defaultdict(list)
     for i, family in enumerate(families):
-        groups[sample.likelihoods[sample.columns[family.effect][0]], family.width, _size(family.network.kernel.shape[2])].append(i)
-    parts = [own[first : first + _FAMILIES_PER_TASK] for own in groups.values() for first in range(0, len(own), _FAMILIES_PER_TASK)]
+        groups[
+            sample.likelihoods[sample.columns[family.effect][0]], family.width, _size(family.network.kernel.shape[2])
+        ].append(i)
+    parts = [
+        own[first : first + _FAMILIES_PER_TASK]
+        for own in groups.values()
+        for first in range(0, len(own), _FAMILIES_PER_TASK)
+    ]
     tasks: Iterator[tuple] = ((sample, [families[i] for i in part], *arguments) for part in parts)
     is_large = n_jobs != 1 and len(parts) > 1 and len(families) * sample.windows.shape[1] > _WORTH_THREADS
     done = run_tasks(function, tasks, n_jobs, is_large=True) if is_large else (function(*task) for task in tasks)
@@ -101,29 +125,41 @@ def in_groups(function: Callable[..., list], sample: Sample, families: Sequence[
     return [results[i] for i in range(len(families))]
 
 
-def fit_families(sample: Sample, starts: Sequence[Family], candidates: Sequence[np.ndarray], max_steps: int) -> list[Family]:
+def fit_families(
+    sample: Sample, starts: Sequence[Family], candidates: Sequence[np.ndarray], max_steps: int
+) -> list[Family]:
     """Fit families of one layout, and linearise each in its variable's ``candidates``."""
     stack = Stack.of(sample, starts)
     like, batch = stack.layout.filled(0), stack.batch
     rivals = np.array([own.log_likelihood if len(own.noise) == 1 else -np.inf for own in starts])[stack.family]
-    shapes = jax.tree.map(lambda part: np.broadcast_to(part, (len(rivals), *part.shape[1:])), like)._replace(straight=batch.straight)
+    shapes = jax.tree.map(lambda part: np.broadcast_to(part, (len(rivals), *part.shape[1:])), like)._replace(
+        straight=batch.straight
+    )
     precision = _by_column(prior_precision(shapes, sample.slope_sd[batch.column[:, None], batch.inputs]))
     log_likelihood, log_evidence = _levenberg_marquardt(stack, precision, rivals, max_steps)
 
     ends = np.cumsum([part.size for part in jax.tree.leaves(like)])[:-1]
     parts = jax.tree.unflatten(jax.tree.structure(like), np.split(batch.weights, ends, axis=1))
-    network = jax.tree.map(lambda part, own: part.reshape(len(part), *own.shape[1:]), parts, like)._replace(straight=batch.straight)
+    network = jax.tree.map(lambda part, own: part.reshape(len(part), *own.shape[1:]), parts, like)._replace(
+        straight=batch.straight
+    )
     fitted = []
     for i, (start, linearised) in enumerate(zip(starts, _linearise(stack, starts, candidates), strict=True)):
         own = stack.family == i
         weights = take(network, own)
         weights = weights._replace(kernel=weights.kernel[..., : start.network.kernel.shape[2]])
         evidence = log_evidence[own].sum() - _CURVE_COST * (not start.is_line)
-        fitted.append(Family(start.effect, start.parents, weights, batch.noise[own], log_likelihood[own].sum(), evidence, *linearised))
+        fitted.append(
+            Family(
+                start.effect, start.parents, weights, batch.noise[own], log_likelihood[own].sum(), evidence, *linearised
+            )
+        )
     return fitted
 
 
-def _levenberg_marquardt(stack: Stack, precision: np.ndarray, rivals: np.ndarray, max_steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _levenberg_marquardt(
+    stack: Stack, precision: np.ndarray, rivals: np.ndarray, max_steps: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Move the stack's weights and noise to the posterior mode, in place; return its log-likelihood and log evidence."""
     batch, rows, is_free = stack.batch, stack.sample.rows, precision > 0
     n_columns, n_weights = precision.shape
@@ -135,20 +171,34 @@ def _levenberg_marquardt(stack: Stack, precision: np.ndarray, rivals: np.ndarray
 
     def evaluate(at: np.ndarray, trial: Batch) -> list[np.ndarray]:
         log_likelihood, by_noise, information, gram = stack.run(linearised, trial)
-        log_posterior = log_likelihood - ((precision[at] * trial.weights**2).sum(axis=1) + (trial.noise**2).sum(axis=1)) / 2
+        log_posterior = (
+            log_likelihood - ((precision[at] * trial.weights**2).sum(axis=1) + (trial.noise**2).sum(axis=1)) / 2
+        )
         hessian = gram[:, :-1, :-1] * (is_free[at, None] & is_free[at, :, None])
         hessian[:, diagonal, diagonal] = hessian[:, diagonal, diagonal] * (1 + _ROUNDING) + ridge[at]
         gradient = is_free[at] * gram[:, -1, :-1] - precision[at] * trial.weights
-        return [log_posterior, log_likelihood, gradient, hessian, by_noise - trial.noise, information + np.eye(N_NOISE), gram[:, -2, -2]]
+        return [
+            log_posterior,
+            log_likelihood,
+            gradient,
+            hessian,
+            by_noise - trial.noise,
+            information + np.eye(N_NOISE),
+            gram[:, -2, -2],
+        ]
 
     active, is_curved = np.arange(n_columns), ~batch.straight.all(axis=1)
     log_posterior, log_likelihood, gradient, hessian, by_noise, information, _ = state = evaluate(active, batch)
     damping, tolerance = 1e-3 * is_curved, _TOLERANCE * max(stack.sample.windows.shape[1], 1000)
     for step in range(max_steps):
         damped = hessian[active]
-        damped[:, diagonal, diagonal] += (damping[active] * hessian[active, _intercept(stack.layout), _intercept(stack.layout)])[:, None] / 4
+        damped[:, diagonal, diagonal] += (
+            damping[active] * hessian[active, _intercept(stack.layout), _intercept(stack.layout)]
+        )[:, None] / 4
         move = np.linalg.solve(damped, gradient[active, :, None])[..., 0]
-        noise_move = np.linalg.solve(information[active], by_noise[active, :, None])[..., 0] / (1 + 10 * damping[active, None])
+        noise_move = np.linalg.solve(information[active], by_noise[active, :, None])[..., 0] / (
+            1 + 10 * damping[active, None]
+        )
         noise_move /= np.maximum(2 * np.abs(noise_move).max(axis=1, keepdims=True), 1)
         trial = take(batch, active)
         trial = trial._replace(weights=trial.weights + move, noise=trial.noise + noise_move)
@@ -174,7 +224,9 @@ def _intercept(layout: Layout) -> int:
     return layout.hidden[0] * (layout.n_inputs + 1)
 
 
-def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+def _linearise(
+    stack: Stack, families: Sequence[Family], candidates: Sequence[np.ndarray]
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each family, the linear model in which candidates join its parents. Categories join by a fit of their own."""
     sample, batch = stack.sample, stack.batch
     n_parents = (batch.inputs >= 0).sum(axis=1)
@@ -182,7 +234,9 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[np
     inputs, offered = np.full((len(n_parents), size), -1), []
     inputs[:, : batch.inputs.shape[1]] = batch.inputs
     for family, at in zip(families, np.searchsorted(stack.family, np.arange(len(families))), strict=True):
-        edges = [edge for edge in candidates[family.effect] if edge not in family.parents and len(sample.inputs[edge]) == 1]
+        edges = [
+            edge for edge in candidates[family.effect] if edge not in family.parents and len(sample.inputs[edge]) == 1
+        ]
         offered.append(np.array(edges[: (size - n_parents[at]) * (len(family.noise) == 1)], dtype=int))
         inputs[at, n_parents[at] :][: len(offered[-1])] = sample.inputs_of(offered[-1])
     layout = stack.layout._replace(n_inputs=size, hidden=(1,))
@@ -256,7 +310,9 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     prior = np.ones((len(gram), gram.shape[1] - 1))
     slope_sd = sample.slope_sd[stack.batch.column]
     prior[:, : stack.layout.n_inputs] = np.take_along_axis(slope_sd, stack.batch.inputs, axis=1) ** -2
-    covariance = np.linalg.inv(gram[:, :-1, :-1] * (1 + _ROUNDING * np.eye(prior.shape[1])) + prior[:, None] * np.eye(prior.shape[1]))
+    covariance = np.linalg.inv(
+        gram[:, :-1, :-1] * (1 + _ROUNDING * np.eye(prior.shape[1])) + prior[:, None] * np.eye(prior.shape[1])
+    )
     mimicry = covariance @ cross[:, :-1]
     information = np.maximum(squares - (mimicry * cross[:, :-1]).sum(axis=1), 0) + _ROUNDING * squares
     gradient = cross[:, -1] - np.einsum("cp,cpi->ci", gram[:, -1, :-1], mimicry)
@@ -285,7 +341,9 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
                 estimate=(gradient / precision)[own[0], first],
                 error=precision[own[0], first] ** -0.5,
                 covariance=covariance[own[0], :n_parents, :n_parents],
-                interactions=[tuple(edge[list(inputs)].tolist()) for _, inputs in sorted(found, reverse=True)[:n_inputs]],
+                interactions=[
+                    tuple(edge[list(inputs)].tolist()) for _, inputs in sorted(found, reverse=True)[:n_inputs]
+                ],
             )
         )
     return screens
@@ -302,14 +360,18 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
     features, results = np.asarray(sample.rows.features), []
     for i, family in enumerate(families):
         inputs, squares, misfit = sample.inputs_of(family.parents), 0.0, 0.0
-        for at, column, kernel in zip(np.flatnonzero(stack.family == i), sample.columns[family.effect], family.network.kernel, strict=True):
+        for at, column, kernel in zip(
+            np.flatnonzero(stack.family == i), sample.columns[family.effect], family.network.kernel, strict=True
+        ):
             rows = np.flatnonzero(sample.counts[column])
             linear = np.vstack([sample.windows[inputs][:, rows], features[column][:, rows], np.ones(len(rows))])
             values, gradients = predictors[at, rows], kernel.T @ slopes[at][:, rows]
             curved = values - np.linalg.lstsq(linear @ linear.T, linear @ values)[0] @ linear
             squares, misfit = squares + (gradients**2).mean(axis=1), misfit + curved.std() * gradients.std(axis=1)
         parent = np.repeat(np.arange(len(family.parents)), [len(sample.inputs[edge]) for edge in family.parents])
-        results.append(_SHARPNESS * np.log(np.bincount(parent, squares) / (_MISFIT * np.bincount(parent, misfit) + 1e-12) + 1e-12))
+        results.append(
+            _SHARPNESS * np.log(np.bincount(parent, squares) / (_MISFIT * np.bincount(parent, misfit) + 1e-12) + 1e-12)
+        )
     return results
 
 

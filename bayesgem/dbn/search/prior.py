@@ -23,7 +23,9 @@ class EdgePrior(NamedTuple):
     @classmethod
     def initial(cls, n_variables: int, n_edges: int) -> "EdgePrior":
         """About one parent per lag, though no more in all than four lags give; whatever their number, one variable in five follows its own last value."""
-        log_odds = np.full((n_variables, n_edges), -np.log(max(n_variables, 4) * max(n_edges / n_variables / _USUAL_LAGS, 1)))
+        log_odds = np.full(
+            (n_variables, n_edges), -np.log(max(n_variables, 4) * max(n_edges / n_variables / _USUAL_LAGS, 1))
+        )
         np.fill_diagonal(log_odds[:, n_variables : 2 * n_variables], -np.log(4))
         return cls(log_odds)
 
@@ -51,7 +53,9 @@ class EdgePrior(NamedTuple):
         lag, cause = np.divmod(np.arange(n_edges), n_variables)
         is_other, has_sibling = cause != np.arange(n_variables)[:, None], np.arange(2)[:, None, None]
         # What a statement has put in or kept out says nothing of how common edges are.
-        stated = [(belief.floor > -np.inf) | (belief.shift != 0) for belief in (constraints.on_edges, constraints.on_pairs)]
+        stated = [
+            (belief.floor > -np.inf) | (belief.shift != 0) for belief in (constraints.on_edges, constraints.on_pairs)
+        ]
         free = ~stated[0] & ~stated[1][:, cause]
         terms = [
             (0, is_other, _DENSITY_SD),

@@ -98,7 +98,9 @@ def evaluate(scores: Scores, effect: int, parents: int) -> np.ndarray:
         if lacking & (lacking - 1):
             continue
         wanted = flips[: 0 if lacking else size]
-        value = scores.log_evidence[family] + _regress(scores.gram[family], scores.n_rows[family], parents & ~own, work, wanted)
+        value = scores.log_evidence[family] + _regress(
+            scores.gram[family], scores.n_rows[family], parents & ~own, work, wanted
+        )
         for k in range(size):
             if lacking >> k & 1:
                 result[k] = max(result[k], value)
@@ -107,7 +109,9 @@ def evaluate(scores: Scores, effect: int, parents: int) -> np.ndarray:
         if not lacking:
             result[size] = max(result[size], value)
     for k in range(size):
-        log_odds = scores.log_odds[effect, k] + scores.pair_log_odds[effect, k] * (parents & scores.siblings[effect, k] == 0)
+        log_odds = scores.log_odds[effect, k] + scores.pair_log_odds[effect, k] * (
+            parents & scores.siblings[effect, k] == 0
+        )
         result[k] += (-log_odds if parents >> k & 1 else log_odds) - result[size]
     result[size] += _log_prior(scores, effect, parents)
     return result
@@ -168,7 +172,9 @@ def _pick(log_weights: np.ndarray, uniform: float) -> int:
 
 
 @_compiled
-def sample_orders(scores: Scores, starts: np.ndarray, powers: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def sample_orders(
+    scores: Scores, starts: np.ndarray, powers: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Population annealing over orders, each given as the variables' places, shape (chains, variables).
 
     In a sweep each variable draws a new place among the others, under the posterior raised to that sweep's power.
@@ -228,7 +234,9 @@ def best_parents(scores: Scores, effects: np.ndarray, may_precede: np.ndarray) -
 
 
 @_compiled
-def sample_parents(scores: Scores, effect: int, places: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def sample_parents(
+    scores: Scores, effect: int, places: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """One Gibbs sweep over a variable's parents for each order.
 
     Returns the parents drawn, and each candidate's log odds given the others, shape (orders, candidates).

@@ -62,13 +62,17 @@ class LinearModel:
         self.design, self.settings = design, settings
         self.edge_cost = np.log(n_columns * np.sqrt(len(design.rows)))  # its prior odds and its Occam factor
         self.clock = clock_of(series.index.get_level_values(-1))[design.rows]
-        self.calendar = make_calendar(series, design.rows, design.windows[:n_columns], settings.periods, settings.allows("drift"))
+        self.calendar = make_calendar(
+            series, design.rows, design.windows[:n_columns], settings.periods, settings.allows("drift")
+        )
         self.has_offsets = settings.allows("recording") and len(np.unique(design.recording)) > 1
         self.required = tuple(own if isinstance(own, str) else "period" for own in settings.baseline or ())
         self.own_past = [np.arange(column + n_columns, len(design.windows), n_columns) for column in range(n_columns)]
         # The priors on the slopes, relative to the noise that the last value leaves.
         recent = Regression.of(design.windows[: 2 * n_columns])
-        noise = [recent.given(past[:1], 1e6).squares(column) / recent.n_rows for column, past in enumerate(self.own_past)]
+        noise = [
+            recent.given(past[:1], 1e6).squares(column) / recent.n_rows for column, past in enumerate(self.own_past)
+        ]
         self.slope_variance = design.slope_sd() ** 2 / np.maximum(noise, 1e-6)[:, None]
 
     def baselines(self, residuals: np.ndarray, drivers: Drivers | None) -> Baselines:
@@ -79,7 +83,9 @@ class LinearModel:
         """Each column's baseline given its parents, and the residuals."""
         tasks = [(column, np.array(own, dtype=int), self.slope_variance[column]) for column, own in enumerate(parents)]
         choices = baselines.loosened([baselines.choose(*task) for task in tasks])
-        return choices, np.array([baselines.residuals(*task, choice) for task, choice in zip(tasks, choices, strict=True)])
+        return choices, np.array(
+            [baselines.residuals(*task, choice) for task, choice in zip(tasks, choices, strict=True)]
+        )
 
     def first_parents(self, baselines: Baselines, allowed: np.ndarray) -> list[list[int]]:
         """Each column's own last value, and any clock that explains it; ``allowed`` has the shape (columns, inputs).
@@ -93,7 +99,9 @@ class LinearModel:
         is_clock = np.tile(left < _CLOCK * baselines.plain.squares(np.arange(n_columns)), self.design.max_lag + 1)
         for column in np.flatnonzero(~is_clock[:n_columns] & is_clock.any()):
             variance, costs = self.slope_variance[column], np.where(allowed[column] & is_clock, self.edge_cost, np.inf)
-            parents[column] += baselines.plain.given(parents[column], variance[parents[column]]).select(column, variance, costs, _SCREENING_STEPS)[0]
+            parents[column] += baselines.plain.given(parents[column], variance[parents[column]]).select(
+                column, variance, costs, _SCREENING_STEPS
+            )[0]
         return parents
 
     def fit(self, constraints: Constraints, rng: np.random.Generator) -> Start:
@@ -105,7 +113,9 @@ class LinearModel:
         first = self.first_parents(baselines, np.isfinite(prior[0]))
         best = plain = self._alternate(prior, baselines, first, rng)
         is_required = "hidden" in self.required
-        if not is_required and not (self.settings.allows("hidden") and _n_instant(plain) >= n_columns >= _FEWEST_DRIVEN):
+        if not is_required and not (
+            self.settings.allows("hidden") and _n_instant(plain) >= n_columns >= _FEWEST_DRIVEN
+        ):
             return plain
         residuals = self.choose(baselines, first)[1]
         for n_drivers in range(1, max(min(_MOST_DRIVERS, n_columns // _FEWEST_DRIVEN), 1) + 1):
@@ -123,7 +133,11 @@ class LinearModel:
         """By the Schwarz criterion. A hidden driver is a node like any other, and pays for its edges."""
         n_drivers = 0 if start.basis.drivers is None else start.basis.drivers.loadings.shape[1]
         gain = self._drivers(start.residuals, n_drivers).gain if n_drivers else 0
-        return _fit(start.residuals) + gain - self.edge_cost * (sum(map(len, start.parents)) + n_drivers * len(start.parents))
+        return (
+            _fit(start.residuals)
+            + gain
+            - self.edge_cost * (sum(map(len, start.parents)) + n_drivers * len(start.parents))
+        )
 
     def _drivers(self, residuals: np.ndarray, n_drivers: int) -> Drivers:
         # The columns of one category exclude each other, which no driver explains.
@@ -146,13 +160,22 @@ class LinearModel:
                 break
         return Start(baselines.basis, choices, graphs, orders, parents, residuals)
 
-    def _family(self, regression: Regression, column: int, log_odds: np.ndarray, pair_log_odds: np.ndarray) -> LinearFamily:
+    def _family(
+        self, regression: Regression, column: int, log_odds: np.ndarray, pair_log_odds: np.ndarray
+    ) -> LinearFamily:
         """The candidates are the inputs that matter at the start or the end of the order."""
         variance, n_columns = self.slope_variance[column], self.design.n_columns
         is_instant = np.arange(len(variance)) < n_columns
         costs = np.where(np.isfinite(log_odds[column]), _SCREENING_COST, np.inf)
-        evidence = [regression.select(column, variance, own, _SCREENING_STEPS)[1] for own in (costs, np.where(is_instant, np.inf, costs))]
-        priority = np.maximum(*evidence) + log_odds[column] + np.tile(np.maximum(pair_log_odds[column], 0), self.design.max_lag + 1)
+        evidence = [
+            regression.select(column, variance, own, _SCREENING_STEPS)[1]
+            for own in (costs, np.where(is_instant, np.inf, costs))
+        ]
+        priority = (
+            np.maximum(*evidence)
+            + log_odds[column]
+            + np.tile(np.maximum(pair_log_odds[column], 0), self.design.max_lag + 1)
+        )
         ranked = np.argsort(-priority, kind="stable")[: np.isfinite(priority).sum()]
         candidates = ranked[~is_instant[ranked] | (np.cumsum(is_instant[ranked]) <= N_INSTANT)][:N_CANDIDATES]
         series, sd = np.append(candidates, column), np.append(np.sqrt(variance[candidates]), 1)

@@ -39,7 +39,10 @@ class Limits(NamedTuple):
     def on_vector(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
         lowest, highest = layout.filled(-np.inf), layout.filled(np.inf)
         # A lower bound needs a sign. Positive loses nothing, as a unit's next weight can turn it round.
-        lowest.kernel[:], highest.kernel[:] = np.where(self.least > 0, self.least, -self.most)[:, None], self.most[:, None]
+        lowest.kernel[:], highest.kernel[:] = (
+            np.where(self.least > 0, self.least, -self.most)[:, None],
+            self.most[:, None],
+        )
         return vector_bounds(lowest, highest)
 
 
@@ -76,7 +79,9 @@ def least_squares(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: 
     return Objective(blocks, l1.astype(np.float32), ridge, start.straight, *unused, rho=zero, alpha=zero)
 
 
-def fit_penalised(objective: Objective, start: Network, limits: Limits, solver: str, schedule: Schedule) -> list[PenalisedFit]:
+def fit_penalised(
+    objective: Objective, start: Network, limits: Limits, solver: str, schedule: Schedule
+) -> list[PenalisedFit]:
     """Fit a batch of objectives.
 
     Driving ``h`` to zero takes most of the time of the published schedule, and only settles weights far below any
@@ -119,7 +124,9 @@ def refit(objective: Objective, start: Network, limits: Limits, solver: str, eff
     return to_network(solution.vector[0], layout, start.straight), bool(solution.converged[0])
 
 
-def restarted(objective: Objective, fit: PenalisedFit, start: Network, limits: Limits, solver: str, effort: Effort) -> PenalisedFit:
+def restarted(
+    objective: Objective, fit: PenalisedFit, start: Network, limits: Limits, solver: str, effort: Effort
+) -> PenalisedFit:
     """Solve again from another start, with ``limits`` in the fit's order; keep each column's better network."""
     layout, single = Layout.of(start), member(objective, 0)
     other, converged = refit(objective, start, limits, solver, effort)
@@ -157,4 +164,6 @@ def starting_network(windows: np.ndarray, allowed: np.ndarray, hidden: tuple[int
     if len(hidden) == 1:
         weights[0] = signs * 4 / width * rng.uniform(0.2, 1.8, signs.shape)
     biases = [rng.normal(size=(n_columns, width)) * 0.5, *(np.zeros((n_columns, after)) for after in widths[1:])]
-    return Network(kernel, tuple(biases), tuple(weights), np.zeros((n_columns, 0)), np.zeros((n_columns, width), dtype=bool))
+    return Network(
+        kernel, tuple(biases), tuple(weights), np.zeros((n_columns, 0)), np.zeros((n_columns, width), dtype=bool)
+    )

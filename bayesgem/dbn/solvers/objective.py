@@ -39,7 +39,9 @@ class Layout(NamedTuple):
             return np.full((self.n_columns, *shape), value, np.float32)
 
         weights = tuple(array(after, before) for before, after in pairwise(widths))
-        return Network(array(widths[0], self.n_inputs), tuple(map(array, widths)), weights, array(self.n_features), None)
+        return Network(
+            array(widths[0], self.n_inputs), tuple(map(array, widths)), weights, array(self.n_features), None
+        )
 
 
 class Blocks(NamedTuple):
@@ -105,7 +107,9 @@ def vector_bounds(lowest: Network, highest: Network) -> tuple[np.ndarray, np.nda
     """Bounds on each parameter as bounds on a solver's vector."""
 
     def bound(own: Network, other: Network) -> np.ndarray:
-        return flatten((own._replace(kernel=np.maximum(own.kernel, 0)), np.maximum(-other.kernel, 0))).astype(np.float32)
+        return flatten((own._replace(kernel=np.maximum(own.kernel, 0)), np.maximum(-other.kernel, 0))).astype(
+            np.float32
+        )
 
     return bound(lowest, highest), bound(highest, lowest)
 

@@ -36,7 +36,9 @@ def solve(
     budgets = np.where(np.broadcast_to(active, len(vectors)), effort.max_evaluations, 0).astype(np.int32)
     if solver == "device" or (solver == "auto" and not on_cpu()):
         lower, upper = map(np.stack, zip(*bounds, strict=True))
-        return Solution(*map(np.asarray, _solve_on_device(objective, vectors, lower, upper, tolerance, budgets, layout)))
+        return Solution(
+            *map(np.asarray, _solve_on_device(objective, vectors, lower, upper, tolerance, budgets, layout))
+        )
     solutions = []
     for at, (vector, (lower, upper)) in enumerate(zip(vectors, bounds, strict=True)):
         function = functools.partial(value_and_gradient, objective=member(objective, at), layout=layout)
@@ -46,8 +48,12 @@ def solve(
 
 def member(objective: Objective, at: int) -> Objective:
     """One objective of a batch, on the device."""
-    row_weights, rho, alpha = jax.tree.map(lambda own: own[at], (objective.blocks.row_weights, objective.rho, objective.alpha))
-    return jax.device_put(objective._replace(blocks=objective.blocks._replace(row_weights=row_weights), rho=rho, alpha=alpha))
+    row_weights, rho, alpha = jax.tree.map(
+        lambda own: own[at], (objective.blocks.row_weights, objective.rho, objective.alpha)
+    )
+    return jax.device_put(
+        objective._replace(blocks=objective.blocks._replace(row_weights=row_weights), rho=rho, alpha=alpha)
+    )
 
 
 @functools.partial(jax.jit, static_argnames="layout")

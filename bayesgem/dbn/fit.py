@@ -117,7 +117,7 @@ class DBNFit(Result):
         """The most probable graph, strongest edge first. Lag 0 has no cycle.
 
         The columns are cause, effect, lag, strength, probability, slope and direction_undecided. The slope is the
-        average change of the effect per unit of the cause. A lag-0 edge is undecided unless it is twenty times as
+        average change of the effect per unit of the cause. A lag-0 edge is undecided unless it is nine times as
         probable as its reverse. With a given threshold there are no probabilities, and so no direction is decided.
         """
         fitted, outcome = self.fitted, self.fitted.outcome

@@ -68,9 +68,9 @@ class Beliefs(NamedTuple):
 
     @property
     def undecided(self) -> np.ndarray:
-        """The lag-0 edges (effect, cause) that are not twenty times as probable as their reverse."""
+        """The lag-0 edges (effect, cause) that are not nine times as probable as their reverse."""
         present = self.probability[:, : len(self.probability)]
-        return ~(present > 20 * present.T)
+        return ~(present > 9 * present.T)
 
 
 class Baselines(NamedTuple):

@@ -112,7 +112,7 @@ def test_slopes_in_a_short_panel_are_not_shrunk(spread):
 
 def test_a_new_subject_is_predicted_and_forecast_at_its_own_level():
     fit, new = bg.fit_dbn(panel(0, spread=10), max_lag=1), panel(1, spread=10)
-    errors = fit.predict(new).to_numpy() - new[list("abc")].to_numpy()
+    errors = (fit.predict(new) - bg.read_series(new).to_frame()).to_numpy()
     assert errors[np.arange(1000) % 8 >= 4].std() < 1.3
     for subject in (new[:8], panel(0, spread=10)[:8]):
         np.testing.assert_allclose(fit.forecast(subject, 20)["mean"][-3:], subject[list("abc")].mean(), atol=2.5)

@@ -14,6 +14,7 @@ KINDS = ("recording", "period", "drift", "hidden")
 _VARIANCES = np.geomspace(1e-2, 1e5, 15)  # of a term, as multiples of the noise
 _LOOSENING = 10.0
 _WIDESPREAD = 0.25  # of the columns
+_RECORDINGS_PER_COLUMN = 5
 _FREE = 100.0  # such a variance, for a term that is known to matter
 
 
@@ -162,6 +163,10 @@ class Baselines:
         variances[basis.kinds == "hidden"] = _FREE
         offset_variance = self._offset_variance(column, parents, slope_variance) if "recording" in basis.kinds else 0.0
         variances[basis.first_rows[column]] = slope_variance[column] * bool(offset_variance)
+        if offset_variance and len(self.lengths) >= _RECORDINGS_PER_COLUMN * len(basis.first_rows):
+            # Offsets are related as the variables are, and with this many recordings there is no need to test that.
+            for term in (term for term in basis.terms if term.kind == "recording"):
+                variances[term.members[column]] += _FREE
         regression = self.regression(Choice(variances, offset_variance)).given(parents, slope_variance[parents])
         offered = [term for term in basis.terms if term.kind != "recording" or offset_variance]
         lacking = {term.kind for term in offered} & {"period", "drift"} & set(basis.required)

@@ -131,15 +131,16 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: R
 
 
 @jax.jit
-def screen(batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows) -> tuple[Array, ...]:
+def screen(batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows, n_columns: int) -> tuple[Array, ...]:
     """What score tests of all inputs need.
 
     Returns the cross-products of the parents, an intercept, the features and the residual with themselves and with all
     inputs; the inputs' sums of squares; the gradient of each input's weights into the units, and those units'
-    information; and the chi-squares of the inputs' squares and products.
+    information; and the chi-squares of the inputs' squares, of their changes from the step before, and of their products.
     """
     bounded = jnp.tanh(rows.windows / 2)
     bowls, first = bounded**2 - (bounded**2).mean(axis=1, keepdims=True), bounded[:_MOST_MULTIPLIED]
+    changes = rows.windows - jnp.roll(rows.windows, -n_columns, axis=0)
 
     def of_one(one: Batch, working: Working, sensitivity: Array, slopes: Array) -> tuple[Array, ...]:
         scale, score = working.root * sensitivity, working.root * working.residual
@@ -154,7 +155,7 @@ def screen(batch: Batch, working: Working, sensitivity: Array, slopes: Array, ro
             rows.windows**2 @ scale**2,
             (slopes * score) @ rows.windows.T,
             (slopes * working.root**2) @ slopes.T,
-            (bowls @ score) ** 2 / (bowls**2 @ score**2 + 1e-9),
+            jnp.stack([(own @ score) ** 2 / (own**2 @ score**2 + 1e-9) for own in (bowls, changes)]),
             ((first * score) @ first.T) ** 2 / ((first * score) ** 2 @ (first**2).T + 1e-9),
         )
 

@@ -39,7 +39,6 @@ def choose_max_lag(series: Series, design: Design, settings: Settings, longest: 
     linear, lag = LinearModel(series, long, settings), np.arange(len(windows)) // n_columns
     baselines = linear.baselines(np.zeros((n_columns, len(ends))), None)
     allowed = np.tile(design.by_input(design.possible)[:, n_columns:], longest + 1) & (lag > 0)
-    bowls = np.abs(windows) - np.abs(windows).mean(axis=1, keepdims=True)
     evidence, residuals = np.zeros(allowed.shape), np.zeros((n_columns, len(ends)))
     for column, choice in enumerate(linear.choose(baselines, linear.first_parents(baselines, allowed))[0]):
         variance, costs = (
@@ -48,11 +47,13 @@ def choose_max_lag(series: Series, design: Design, settings: Settings, longest: 
         )
         parents, evidence[column] = baselines.regression(choice).select(column, variance, costs, _MOST_PARENTS)
         residuals[column] = baselines.residuals(column, np.array(parents, dtype=int), variance, choice)
-    # A U-shaped effect has no slope. It echoes at other lags, so only each column's clearest one counts.
-    squares = np.outer(np.mean(residuals**2, axis=1), np.sum(bowls**2, axis=1)) + 1e-12
-    curved = allowed * (residuals @ bowls.T) ** 2 / squares / 2 / _inflation(residuals, bowls) - np.log(len(ends)) / 2
     evidence /= np.where(evidence > 0, _inflation(residuals, windows), 1)
-    evidence = np.where(curved == curved.max(axis=1, keepdims=True), np.maximum(evidence, curved), evidence)
+    # The effect of a square, or of a change, has no slope. It echoes at other lags, so only the clearest one counts.
+    for forms in (np.abs(windows), np.roll(windows, n_columns, axis=0) - windows):
+        forms -= forms.mean(axis=1, keepdims=True)
+        squares = np.outer(np.mean(residuals**2, axis=1), np.sum(forms**2, axis=1)) * _inflation(residuals, forms)
+        own = (allowed & (lag > 1)) * (residuals @ forms.T) ** 2 / (squares + 1e-12) / 2 - np.log(len(ends))
+        evidence = np.where(own == own.max(axis=1, keepdims=True), np.maximum(evidence, own), evidence)
 
     # A lag's Bayes factor is the mean of its edges', and longer lags are less likely.
     by_lag = logsumexp(np.where(allowed, evidence, -np.inf).reshape(n_columns, longest + 1, n_columns), axis=(0, 2))

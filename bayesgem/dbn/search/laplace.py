@@ -284,7 +284,7 @@ class Screen(NamedTuple):
     error
         The standard error of the estimate.
     interactions : list of tuples of edges
-        Those whose square or product explains the residuals beyond chance, the clearest first.
+        Those whose square, product or difference explains the residuals beyond chance, the clearest first.
     """
 
     evidence: np.ndarray
@@ -296,14 +296,14 @@ class Screen(NamedTuple):
 
 
 def screen_families(sample: Sample, families: Sequence[Family], width: int) -> list[Screen]:
-    stack, n_inputs = Stack.of(sample, families), len(sample.windows)
+    stack, n_inputs, n_columns = Stack.of(sample, families), len(sample.windows), len(sample.counts)
     edge = np.repeat(np.arange(len(sample.inputs)), [len(own) for own in sample.inputs])
 
     def sums(part: Batch, terms: tuple[Any, Any, Any, Working], predictions: tuple) -> tuple:
         # All widths share one compiled screen.
         idle = [(0, 0), (0, width - part.straight.shape[1])]
         part = part._replace(weights=None, straight=np.pad(part.straight, idle))
-        return kernels.screen(part, terms[3], predictions[2], np.pad(predictions[1], [*idle, (0, 0)]), sample.rows)
+        return kernels.screen(part, terms[3], predictions[2], np.pad(predictions[1], [*idle, (0, 0)]), sample.rows, n_columns)
 
     gram, cross, squares, by_unit, units, bowls, products = stack.run(sums, stack.batch)
     cross, squares, by_unit = cross[..., :n_inputs], squares[:, :n_inputs], by_unit[..., :n_inputs]
@@ -332,7 +332,9 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
         chi_squares = np.triu(products[own].max(axis=0)[:n_inputs, :n_inputs], 1)
         beyond_chance = 4 * np.log(n_inputs) + 4
         found = [(chi_squares[pair], pair) for pair in zip(*np.nonzero(chi_squares > beyond_chance), strict=True)]
-        found += [(value, (k,)) for k, value in enumerate(bowls[own].max(axis=0)[:n_inputs]) if value > beyond_chance]
+        of_squares, of_changes = bowls[own].max(axis=0)[:, :n_inputs]
+        found += [(value, (k,)) for k, value in enumerate(of_squares) if value > beyond_chance]
+        found += [(value, (k, k + n_columns)) for k, value in enumerate(of_changes[:-n_columns]) if value > beyond_chance]
         first = np.searchsorted(edge, np.arange(len(linear)))
         screens.append(
             Screen(

@@ -7,7 +7,7 @@ import numpy as np
 from bayesgem.dbn.regression import Regression
 
 _EXACT = 1e-6  # the share of a variable's variance, beyond its own past, that an exact relation may leave
-_FLAT_PRIOR = 1e8
+_FLAT_PRIOR = 1e12
 _MOST_TERMS = 30
 _SPARE_ROWS = 10
 
@@ -39,19 +39,20 @@ def _linear_identities(windows: np.ndarray, names: tuple[str, ...], usable: np.n
     usable = usable & (np.ptp(windows, axis=1) > 0)
     if usable.sum() < 2:
         return []
-    regression = Regression.of(windows / np.where(usable, windows.std(axis=1), np.inf)[:, None])
-    variance, identities = np.full(len(windows), _FLAT_PRIOR), []
-    suspects = np.flatnonzero(usable[:n_variables])
-    inflation = np.diagonal(np.linalg.inv(regression.gram + np.eye(len(windows)) / _FLAT_PRIOR)) * n_rows
-    # Any member of a relation follows from the rest. A total has the largest share in it, and among equals the last name.
-    for variable in sorted(
-        suspects[inflation[suspects] > 1 / _EXACT], key=lambda i: (np.log(inflation[i]).round(1), names[i])
-    )[::-1]:
+    windows = (windows - windows.mean(axis=1, keepdims=True)) / np.where(usable, windows.std(axis=1), np.inf)[:, None]
+    regression, variance, identities = Regression.of(windows), np.full(len(windows), _FLAT_PRIOR), []
+    inflation = np.diagonal(np.linalg.inv(regression.gram / n_rows + np.eye(len(windows)) / _FLAT_PRIOR))
+    suspects = np.flatnonzero((usable & (inflation > 1 / _EXACT))[:n_variables])
+
+    def left(variable: int, terms: list[int]) -> float:
+        return np.var(windows[variable] - np.linalg.lstsq(windows[terms].T, windows[variable])[0] @ windows[terms])
+
+    # Any member of a relation follows from the rest. A total has the largest share in it; among equals, the last name.
+    for variable in sorted(suspects, key=lambda i: (np.log(inflation[i]).round(1), names[i]), reverse=True):
         own_past = list(range(variable + n_variables, len(windows), n_variables))
-        new = regression.given(own_past, _FLAT_PRIOR).squares(variable)
         others = usable & (np.arange(len(windows)) != variable)
         terms, _ = regression.select(variable, variance, np.where(others, np.log(n_rows), np.inf), _MOST_TERMS)
-        if terms != own_past and regression.given(terms, _FLAT_PRIOR).squares(variable) < _EXACT * new:
+        if terms != own_past and left(variable, terms) < _EXACT * left(variable, own_past):
             identities.append(Identity(int(variable), sorted(terms)))
             usable[variable] = False
             usable[own_past] = max(terms) >= n_variables

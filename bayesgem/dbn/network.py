@@ -58,7 +58,7 @@ def predictor(network: Network, inputs: Array, features: Array) -> Array:
 def forward(network: Network, windows: Array, features: Array | None = None) -> Array:
     """Every column's predictor, shape (columns, rows). One matrix product with the ``windows`` serves all."""
     if features is None:
-        features = jnp.zeros((*network.baseline.shape, windows.shape[1]), windows.dtype)
+        features = jnp.zeros((*network.baseline.shape, windows.shape[1]))
     return jax.vmap(predictor, (0, None, 0))(network, windows, features)
 
 

@@ -25,7 +25,9 @@ from tests.dbn.examples import CATCHMENT_EDGES, catchment, cross_pairs, edge_set
 def test_units_and_the_order_of_columns_and_rows_change_nothing(fit, mode, columns, powers, shift):
     changed = ((catchment() + shift) * 10.0 ** np.array(powers))[columns].assign(time=np.arange(500))
     again = bg.fit_dbn(changed.sample(frac=1, random_state=0), max_lag=2, **mode)
-    pd.testing.assert_frame_equal(again.edges, fit.edges, rtol=1e-3)
+    units = dict(zip(["rain", "river", "wind", "level"], 10.0 ** np.array(powers), strict=True))
+    edges = again.edges.assign(slope=lambda e: e.slope * e.cause.map(units) / e.effect.map(units))
+    pd.testing.assert_frame_equal(edges, fit.edges, rtol=1e-3)
 
 
 def test_the_names_of_columns_change_nothing(fit, mode):

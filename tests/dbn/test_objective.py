@@ -74,11 +74,11 @@ def test_gradient_matches_finite_differences(options):
 
 def test_cyclicity_is_zero_without_a_cycle_and_exact_for_a_faint_one():
     squares = np.triu(np.ones((5, 5), np.float32), 1)
-    assert float(cyclicity(squares)[0]) == 0
+    assert float(cyclicity(squares)) == 0
     squares[4, 0] = 1e-9
     # To first order, h is the new edge times the sum over the paths that it closes.
     expected = 1e-9 * scipy.linalg.expm(np.triu(np.ones((5, 5)), 1))[0, 4]
-    assert float(cyclicity(squares)[0]) == pytest.approx(expected, rel=1e-4)
+    assert float(cyclicity(squares)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_blocks_hold_every_row_once_and_stay_within_the_budget():

@@ -15,9 +15,8 @@ from bayesgem.dbn.bayesian import Bayesian
 from bayesgem.dbn.design import build_design
 from bayesgem.dbn.regression import Regression
 from bayesgem.dbn.search.families import line
-from bayesgem.dbn.search.graphs import Graphs, Orders
+from bayesgem.dbn.search.graphs import Graphs, Orders, Scored
 from bayesgem.dbn.search.laplace import INTERCEPT_SD
-from bayesgem.dbn.search.start import LinearFamily
 from tests.dbn.examples import catchment, edge, noise, rate
 
 
@@ -138,7 +137,7 @@ def test_the_sampler_matches_enumeration_over_orders_and_parent_sets(seed):
 
     candidates = [np.delete(np.arange(6), effect) for effect in range(3)]
     rows = [data[[*own, effect]] for effect, own in enumerate(candidates)]
-    families = [[LinearFamily(linear_evidence(data, j, []), candidates[j], rows[j] @ rows[j].T, 40)] for j in range(3)]
+    families = [[Scored((), linear_evidence(data, j, []), candidates[j], rows[j] @ rows[j].T, 40)] for j in range(3)]
     graphs, rng = Graphs(families, candidates, log_odds, first), np.random.default_rng(0)
     places = graphs.orders(Orders.random(3, rng), 3, 500, rng).places
     sampled = [expit(graphs.draw(effect, places, log_odds[effect], rng)[1]).mean(axis=0) for effect in range(3)]

@@ -49,12 +49,10 @@ def test_forecasts_of_an_autoregression_match_the_closed_form():
 
 
 def test_a_random_walk_is_forecast_beyond_the_range_it_was_fitted_on():
-    def holds(seed):
-        series = (noise(seed=seed) + 0.5).cumsum()
-        forecast = bg.fit_dbn(series, max_lag=2).forecast(series, 20).query("step == 20")
-        return np.abs(forecast["mean"].to_numpy() - series.iloc[-1] - 10).max() < 4
-
-    assert rate(holds) >= 0.8
+    walks = [(noise(seed=seed) + 0.5).cumsum() for seed in range(10)]
+    errors = [bg.fit_dbn(own, max_lag=2).forecast(own, 20)["mean"].to_numpy()[-4:] - own.iloc[-1] - 10 for own in walks]
+    # At the end of its range, a regression's standard error is 2 / sqrt(500) per step.
+    assert np.sqrt(np.mean(np.square(errors))) < 1.5 * 20 * 2 / np.sqrt(500)
 
 
 def test_long_forecasts_of_skewed_series_stay_at_their_level():

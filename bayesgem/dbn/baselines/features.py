@@ -67,8 +67,8 @@ class Features(NamedTuple):
             own = offsets[:, present] + (weights * (basis.kinds == "recording")) @ basis.values[:, starts]
             offsets = np.tile(own.mean(axis=1, keepdims=True), offsets.shape[1])
             offsets[:, present] = own
-        n_times, n_common = sum(term.size for term in basis.calendar.terms), len(basis.common)
-        by_input = weights[:, -n_common:] @ basis.common if n_common else np.zeros((len(weights), 0))
+        n_times, n_traces = sum(term.size for term in basis.calendar.terms), len(basis.traces)
+        by_input = weights[:, -n_traces:] @ basis.traces if n_traces else np.zeros((len(weights), 0))
         return Baseline(weights[:, :n_times], offsets, by_input)
 
     def spreads(self, coefficients: np.ndarray, design: Design) -> np.ndarray:
@@ -89,14 +89,15 @@ def make_features(
 
     A baseline may have thousands of coefficients. With linear effects of those inputs, its best fit lies among these.
     """
-    n_features = 0 if all(choice.is_empty for choice in choices) else N_FEATURES
+    is_used = [choice.variances.any() or choice.offset_variance for choice in choices]
+    n_features = 0 if not any(is_used) else N_FEATURES
     n_recordings = len(design.encoding.centres) if any(choice.offset_variance for choice in choices) else 1
     sizes = (len(design.rows), len(basis.values), n_recordings)
     values, of_basis, of_recordings = (np.zeros((design.n_columns, n_features, size)) for size in sizes)
     spent = np.zeros(design.n_columns)
     recording = design.recording * (n_recordings > 1)
     for column, choice in enumerate(choices):
-        if choice.is_empty:
+        if not is_used[column]:
             continue
         used = np.flatnonzero(choice.variances)
         regressors = basis.values[used] * np.sqrt(choice.variances[used])[:, None]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.optimize
 import scipy.sparse
 
 from bayesgem.dbn.baselines.calendar import Calendar
@@ -12,27 +13,17 @@ from bayesgem.dbn.regression import Regression
 
 KINDS = ("recording", "period", "drift", "hidden")
 _VARIANCES = np.geomspace(1e-2, 1e5, 15)  # of a term, as multiples of the noise
-_LOOSENING = 10.0
+_WIDE = 10.0  # such a variance, or a factor on one, that leaves a term's coefficients to the data
 _WIDESPREAD = 0.25  # of the columns
-_RECORDINGS_PER_COLUMN = 5
-_FREE = 100.0  # such a variance, for a term that is known to matter
+_RECORDINGS_PER_REGRESSOR = 2
 
 
 class Term(NamedTuple):
-    """Regressors that share a variance.
-
-    Attributes
-    ----------
-    kind : str
-    members : int, shape (columns, size)
-        Their places in the basis, for each column's baseline.
-    cost : float
-        The log prior odds against the term.
-    """
+    """Regressors that share a variance: their places in the basis, and the log prior odds against them."""
 
     kind: str
     members: np.ndarray
-    cost: float = DECISIVE
+    cost: float
 
 
 class Basis(NamedTuple):
@@ -40,179 +31,164 @@ class Basis(NamedTuple):
 
     Attributes
     ----------
-    values : shape (regressors, rows)
-        The calendar's columns come first, and those of ``common`` last.
-    kinds : str, shape (regressors,)
-    common : shape (a few, inputs)
-        The combinations of past inputs that show a persistent hidden driver.
-    first_rows, pushes : int, shape (columns, some)
-        The places of each column's own first values in its recording, and of the hidden drivers' push on it.
-    required : tuple of str
-        The kinds that every column gets.
+    values, kinds : shape (regressors, rows) and (regressors,)
+        The calendar's come first. With offsets, each column's mean opening and mean residual follow, and then the
+        first rows of each recording. The drivers and then their ``traces`` are last.
+    is_rigid : bool, shape (regressors,)
+        Whether it belongs to a function of time with a fixed form, unlike a drift.
+    traces : shape (a few, inputs)
     """
 
     calendar: Calendar
     drivers: Drivers | None
     values: np.ndarray
     kinds: np.ndarray
+    is_rigid: np.ndarray
     terms: list[Term]
-    common: np.ndarray
-    first_rows: np.ndarray
-    pushes: np.ndarray
-    required: tuple[str, ...]
+    traces: np.ndarray
 
 
 class Choice(NamedTuple):
-    """One column's baseline: the variances of the basis's regressors and of the recordings' offsets."""
+    """One column's baseline: the variances of the basis's regressors, and of the recordings' offsets."""
 
     variances: np.ndarray
     offset_variance: float = 0.0
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.variances.any() or self.offset_variance)
-
 
 def make_basis(
-    design: Design,
-    calendar: Calendar,
-    clock: np.ndarray,
-    has_offsets: bool,
-    required: tuple[str, ...],
-    residuals: np.ndarray,
-    drivers: Drivers | None,
+    design: Design, calendar: Calendar, clock: np.ndarray, has_offsets: bool, residuals: np.ndarray, drivers: Drivers | None
 ) -> Basis:
-    """Gather the regressors. Some are made of the ``residuals`` (columns, rows) that the edges and the calendar leave."""
-    n_columns, n_inputs = design.n_columns, len(design.windows)
-    blocks, kinds, terms = [calendar.columns(clock)], [], []
-    own, nothing = np.arange(n_columns)[:, None], np.zeros((n_columns, 0), dtype=int)
-
-    def place(kind: str, size: int) -> np.ndarray:
-        kinds.extend([kind] * size)
-        return np.broadcast_to(np.arange(len(kinds) - size, len(kinds)), (n_columns, size))
-
-    steps = []
+    """Gather the regressors. Some are made of the ``residuals`` (columns, rows) that edges and calendar leave."""
+    n_columns, blocks, forms, terms = design.n_columns, [calendar.columns(clock)], [], []
     for term in calendar.terms:
-        # A step's time was picked among all rows.
-        terms.append(
-            Term(term.kind, place(term.kind, term.size), DECISIVE + np.log(len(clock)) * (term.form == "step"))
-        )
-        steps += terms[-1:] * (term.form == "step")
-    if len(steps) > 1:
-        terms.append(Term("drift", np.hstack([step.members for step in steps]), len(steps) * np.log(len(clock))))
-
-    first_rows, pushes, common = nothing, nothing, np.zeros((0, n_inputs))
+        # A step's time was picked among all rows, and a random walk of the variable itself looks like a drift.
+        cost = np.log(len(clock)) if term.kind == "drift" else DECISIVE
+        terms.append(Term(term.kind, len(forms) + np.arange(term.size), cost))
+        forms += [term] * term.size
+    kinds, steps = [own.kind for own in forms], np.flatnonzero([own.form == "step" for own in forms])
+    if (n_steps := sum(own.form == "step" for own in calendar.terms)) > 1:
+        terms.append(Term("drift", steps, n_steps * np.log(len(clock))))
     if has_offsets:
         # An offset shows in the first rows of its recording, and in the offsets of the other variables.
         _, starts, recording = np.unique(design.recording, return_index=True, return_inverse=True)
-        means = np.array([np.bincount(recording, column) for column in residuals]) / np.bincount(recording)
-        opening = design.windows[n_columns:, starts].reshape(design.max_lag, n_columns, len(starts)).sum(axis=0) / max(
-            design.max_lag, 1
-        )
-        blocks += [opening[:, recording], means[:, recording] / (means.std(axis=1)[:, None] + 1e-9)]
-        openings, of_others = place("recording", n_columns), place("recording", n_columns)
-        first_rows = openings[own, own]
-        others = of_others[~np.eye(n_columns, dtype=bool)].reshape(n_columns, -1)
-        terms += [Term("recording", members, 0.0) for members in (openings, others) if members.size]
+        means = np.array([np.bincount(recording, own) for own in residuals]) / np.bincount(recording)
+        opening = design.windows[n_columns : 4 * n_columns, starts]
+        mean_opening = opening.reshape(-1, n_columns, len(starts)).sum(axis=0) / max(len(opening) // n_columns, 1)
+        blocks.append(np.vstack([mean_opening, means / (means.std(axis=1)[:, None] + 1e-9), opening])[:, recording])
+        terms.append(Term("recording", len(kinds) + np.arange(len(blocks[-1])), 0.0))
+        kinds += ["recording"] * len(blocks[-1])
+    traces = np.zeros((0, len(design.windows)))
     if drivers is not None:
-        common = drivers.traces(residuals, design.windows, design.rows)
-        blocks += [drivers.values(residuals, design.windows), common @ design.windows]
-        pushes = place("hidden", drivers.loadings.shape[1])
-        place("hidden", len(common))
-    return Basis(
-        calendar, drivers, np.vstack(blocks), np.array(kinds, dtype=str), terms, common, first_rows, pushes, required
-    )
+        traces = drivers.traces(residuals, design.windows, design.rows)
+        blocks.append(np.vstack([drivers.values(residuals, design.windows), traces @ design.windows]))
+        kinds += ["hidden"] * len(blocks[-1])
+    is_rigid = np.isin(np.arange(len(kinds)), np.flatnonzero([own.form != "drift" for own in forms]))
+    return Basis(calendar, drivers, np.vstack(blocks), np.array(kinds, dtype=str), is_rigid, terms, traces)
 
 
-class Baselines:
-    """The linear model of the windows and a basis, in which baselines are compared."""
+class Comparison:
+    """The linear model of the windows and a basis, in which baselines are compared.
 
-    def __init__(self, design: Design, basis: Basis) -> None:
-        data = np.vstack([design.windows, basis.values])
-        data -= data.mean(axis=1, keepdims=True)
-        self.basis, self.data, self.n_inputs = basis, data, len(design.windows)
-        self.plain = Regression.of(data)
-        self.membership = membership(design.recording)
-        self.sums, self.lengths = self.membership @ data.T, self.membership.sum(axis=1)
+    Every column gets the ``required`` kinds, whatever the evidence.
+    """
 
-    def loosened(self, choices: list[Choice]) -> list[Choice]:
-        """The baselines under which edges are weighed: with wide priors, and with the terms that many columns have.
+    def __init__(self, design: Design, basis: Basis, required: tuple[str, ...]) -> None:
+        self.basis, self.required, self.n_columns, self.n_inputs = basis, required, design.n_columns, len(design.windows)
+        self.data = np.vstack([design.windows, basis.values])
+        self.data -= self.data.mean(axis=1, keepdims=True)
+        self.plain, groups = Regression.of(self.data), membership(design.recording)
+        self.sums, self.lengths = groups @ self.data.T, groups.sum(axis=1)
 
-        Variables share their cycles and drifts. Under a tight prior, one would stand in for another's baseline.
+    def choose(self, parents: list, slope_variance: np.ndarray) -> tuple[list[Choice], np.ndarray]:
+        """Each column's baseline given its parents, and the residuals in which offsets and hidden drivers remain.
+
+        Variables share their cycles and steps, and under a tight prior one would stand in for another's baseline. So
+        such a term's prior is widened, and if many columns have the term, all get it.
         """
-        variances = np.array([choice.variances for choice in choices]) * np.where(
-            self.basis.kinds == "hidden", 1, _LOOSENING
-        )
-        for term in self.basis.terms:
-            members = term.members[0]
-            if term.kind in ("period", "drift") and (variances[:, members] > 0).all(axis=1).sum() >= max(
-                2, _WIDESPREAD * len(choices)
-            ):
-                least = _LOOSENING * self.plain.n_rows / self.plain.squares(self.n_inputs + members).sum()
-                variances[:, members] = np.maximum(variances[:, members], least)
-        return [choice._replace(variances=own) for choice, own in zip(choices, variances, strict=True)]
+        tasks = [(column, np.array(own, dtype=int), slope_variance[column]) for column, own in enumerate(parents)]
+        widespread, has_offsets = max(2, _WIDESPREAD * len(tasks)), np.array([self._has_offsets(*task) for task in tasks])
+        has_offsets |= has_offsets.sum() >= widespread
+        choices = [self._choose(*task, own) for task, own in zip(tasks, has_offsets, strict=True)]
+        variances, offset_variances = map(np.array, zip(*choices, strict=True))
+        variances *= np.where(self.basis.is_rigid, _WIDE, 1)
+        for members in (term.members for term in self.basis.terms if self.basis.is_rigid[term.members[0]]):
+            if variances[:, members].all(axis=1).sum() >= widespread:
+                variances[:, members] = np.maximum(variances[:, members], _WIDE * self._unit(members))
+        choices = list(map(Choice, variances, offset_variances))
+        return choices, np.array([self.residuals(*task, own) for task, own in zip(tasks, choices, strict=True)])
 
     def regression(self, choice: Choice) -> Regression:
         """With a baseline integrated out."""
         used = np.flatnonzero(choice.variances)
         return self._with_offsets(choice.offset_variance).given(self.n_inputs + used, choice.variances[used])
 
-    def choose(self, column: int, parents: np.ndarray, slope_variance: np.ndarray) -> Choice:
-        """Add terms for as long as the evidence rises, given the column's parents."""
-        basis, variances = self.basis, np.zeros(len(self.basis.values))
-        variances[basis.kinds == "hidden"] = _FREE
-        offset_variance = self._offset_variance(column, parents, slope_variance) if "recording" in basis.kinds else 0.0
-        variances[basis.first_rows[column]] = slope_variance[column] * bool(offset_variance)
-        if offset_variance and len(self.lengths) >= _RECORDINGS_PER_COLUMN * len(basis.first_rows):
-            # Offsets are related as the variables are, and with this many recordings there is no need to test that.
-            for term in (term for term in basis.terms if term.kind == "recording"):
-                variances[term.members[column]] += _FREE
-        regression = self.regression(Choice(variances, offset_variance)).given(parents, slope_variance[parents])
-        offered = [term for term in basis.terms if term.kind != "recording" or offset_variance]
-        lacking = {term.kind for term in offered} & {"period", "drift"} & set(basis.required)
-        while offered:
-            gains, best_variances = zip(*(self._weigh(regression, column, term) for term in offered), strict=True)
-            best = max(range(len(offered)), key=lambda i: (gains[i] > 0 or offered[i].kind in lacking, gains[i]))
-            term = offered.pop(best)
-            if gains[best] <= 0 and term.kind not in lacking:
-                break
-            lacking.discard(term.kind)
-            variances[term.members[column]] += best_variances[best]
-            regression = regression.given(self.n_inputs + term.members[column], best_variances[best])
-        return Choice(variances, offset_variance)
-
     def residuals(self, column: int, parents: np.ndarray, slope_variance: np.ndarray, choice: Choice) -> np.ndarray:
-        """What the parents and the calendar leave; the offsets and the hidden drivers' push stay in."""
-        used = np.flatnonzero(choice.variances)
+        used, kinds = np.flatnonzero(choice.variances), self.basis.kinds
         regressors = np.append(parents, self.n_inputs + used).astype(int)
         variances = np.append(slope_variance[parents], choice.variances[used])
         slopes = self._with_offsets(choice.offset_variance).coefficients(column, regressors, variances)
-        slopes[len(parents) :][(self.basis.kinds[used] == "recording") | np.isin(used, self.basis.pushes)] = 0
+        is_driver = (kinds[used] == "hidden") & (used < len(kinds) - len(self.basis.traces))
+        slopes[len(parents) :][is_driver | (kinds[used] == "recording")] = 0
         return self.data[column] - slopes @ self.data[regressors]
 
-    def _with_offsets(self, variance: float) -> Regression:
-        if not variance:
-            return self.plain
-        factor = self.sums * np.sqrt(variance / (1 + variance * self.lengths))[:, None]
-        return self.plain._replace(factor=factor, occam=-np.log1p(variance * self.lengths).sum() / 2)
+    def _choose(self, column: int, parents: np.ndarray, slope_variance: np.ndarray, has_offsets: bool) -> Choice:
+        """Add terms for as long as the evidence rises."""
+        variances, offset_variance = _WIDE**2 * (self.basis.kinds == "hidden"), 0.0
+        offered = [term for term in self.basis.terms if term.kind != "recording"]
+        if has_offsets:
+            term = self.basis.terms[-1]
+            others, certain = np.delete(term.members, column + self.n_columns), term.members[[column]]
+            # Offsets are related as the variables are. With enough recordings there is no need to test that.
+            if len(self.lengths) >= _RECORDINGS_PER_REGRESSOR * len(others):
+                certain = others
+            else:
+                offered.append(term._replace(members=others))
+            variances[certain] = slope_variance[column + self.n_columns * (self.n_inputs > self.n_columns)]
+            prior = np.append(slope_variance[parents], variances[certain])
+            offset_variance = self._best_offsets(column, np.append(parents, self.n_inputs + certain), prior)[0]
+        regression = self.regression(Choice(variances, offset_variance)).given(parents, slope_variance[parents])
+        lacking = set(self.required) - {"recording"}
+        while offered:
+            gains, best_variances = zip(*(self._weigh(regression, column, term) for term in offered), strict=True)
+            is_wanted = [gain > 0 or term.kind in lacking for gain, term in zip(gains, offered, strict=True)]
+            if not any(is_wanted):
+                break
+            term = offered.pop(best := int(np.where(is_wanted, gains, -np.inf).argmax()))
+            lacking.discard(term.kind)
+            variances[term.members] += best_variances[best]
+            regression = regression.given(self.n_inputs + term.members, best_variances[best])
+        return Choice(variances, offset_variance)
 
-    def _offset_variance(self, column: int, parents: np.ndarray, slope_variance: np.ndarray) -> float:
-        series = np.concatenate([parents, self.n_inputs + self.basis.first_rows[column], [column]]).astype(int)
-        prior = np.append(slope_variance[parents], np.full(self.basis.first_rows.shape[1], slope_variance[column]))
+    def _with_offsets(self, variance: float, series: np.ndarray | slice = slice(None)) -> Regression:
+        factor = (self.sums[:, series] * np.sqrt(variance / (1 + variance * self.lengths))[:, None])[: None if variance else 0]
+        occam = -np.log1p(variance * self.lengths).sum() / 2
+        return Regression(self.plain.gram[series][:, series], self.plain.n_rows, factor, occam)
 
-        def log_evidence(variance: float) -> float:
-            whole = self._with_offsets(variance)
-            small = whole._replace(gram=whole.gram[np.ix_(series, series)], factor=whole.factor[:, series])
-            n_used = len(prior) if variance else len(parents)
-            return small.given(np.arange(n_used), prior[:n_used]).log_evidence(-1) - DECISIVE * bool(variance)
+    def _has_offsets(self, column: int, parents: np.ndarray, slope_variance: np.ndarray) -> bool:
+        if "recording" not in self.basis.kinds or "recording" in self.required:
+            return "recording" in self.basis.kinds
+        regressors, prior = np.append(parents, self.n_inputs + self.basis.terms[-1].members[column]), slope_variance[parents]
+        without = self.plain.given(parents, prior).log_evidence(column)
+        return self._best_offsets(column, regressors, np.append(prior, slope_variance.max()))[1] > without + DECISIVE
 
-        return max([0.0] * ("recording" not in self.basis.required) + _VARIANCES.tolist(), key=log_evidence)
+    def _best_offsets(self, column: int, regressors: np.ndarray, prior: np.ndarray) -> tuple[float, float]:
+        """The offsets' variance, and the log evidence there. Any error in it would pass for an effect of the past."""
+
+        def loss(log_variance: float) -> float:
+            regression = self._with_offsets(np.exp(log_variance), np.append(regressors, column))
+            return -regression.given(np.arange(len(regressors)), prior).log_evidence(-1)
+
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-7, 14), options={"xatol": 0.03})
+        return float(np.exp(best.x)), -best.fun
+
+    def _unit(self, members: np.ndarray) -> float:
+        """The variance of each coefficient under which a term varies as much as the noise."""
+        return self.plain.n_rows / self.plain.squares(self.n_inputs + members).sum()
 
     def _weigh(self, regression: Regression, column: int, term: Term) -> tuple[float, float]:
         """A term's log posterior odds at its best variance, and that variance for each of its regressors."""
-        members = self.n_inputs + term.members[column]
+        members, variances = self.n_inputs + term.members, _VARIANCES[:, None] * self._unit(term.members)
         sizes, directions = np.linalg.eigh(regression.block(members, members))
-        variances = _VARIANCES[:, None] * regression.n_rows / self.plain.squares(members).sum()
         information = np.maximum(sizes, 0) * variances
         explained = ((regression.block(column, members) @ directions) ** 2 * variances / (1 + information)).sum(axis=1)
         left = np.maximum(1 - explained / regression.squares(column), 1e-12)

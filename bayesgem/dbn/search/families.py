@@ -13,7 +13,6 @@ from bayesgem.dbn.network import STRAIGHT_WEIGHT, Network, padded_length
 from bayesgem.dbn.search.kernels import Rows
 
 MAX_ROWS = 50_000
-KNOWN_SCALE = 1e9  # as a number of rows: an added edge then gains half its chi-square, which errs on the low side
 _GLIMPSE = 1000  # rows that suffice to choose a start
 
 
@@ -95,7 +94,7 @@ class Sample(NamedTuple):
 
 
 class Family(NamedTuple):
-    """A variable's parents and weights; once fitted, also what `Scored` asks for.
+    """A variable's parents and weights; once fitted, also their evidence and the rest of a `Scored`.
 
     Attributes
     ----------
@@ -113,9 +112,7 @@ class Family(NamedTuple):
     noise: np.ndarray
     log_likelihood: float = -np.inf
     log_evidence: float = -np.inf
-    candidates: np.ndarray = np.zeros(0, dtype=int)
-    gram: np.ndarray = np.ones((1, 1))
-    n_rows: float = KNOWN_SCALE
+    linearised: tuple = ()
 
     @property
     def width(self) -> int:

@@ -1,7 +1,7 @@
 """Draw graphs from scored families: the sampler's inputs and outputs as arrays over the edges."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +12,14 @@ N_CHAINS = 8
 _UNAVAILABLE = 1e30  # an information so large that its Occam factor keeps the candidate out
 
 
-class Scored(Protocol):
-    """A set of parents with its evidence, and a linear model for adding candidates to it; see `Scores`."""
+class Scored(NamedTuple):
+    """A set of parents with its evidence, and the linear model in which candidates join it; see `Scores`."""
 
-    @property
-    def parents(self) -> tuple[int, ...]: ...
-    @property
-    def log_evidence(self) -> float: ...
-    @property
-    def candidates(self) -> np.ndarray: ...
-    @property
-    def gram(self) -> np.ndarray: ...
-    @property
-    def n_rows(self) -> float: ...
+    parents: tuple[int, ...]
+    log_evidence: float
+    candidates: np.ndarray
+    gram: np.ndarray
+    n_rows: float
 
 
 class Orders(NamedTuple):

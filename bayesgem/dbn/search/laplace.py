@@ -10,12 +10,16 @@ import numpy as np
 from bayesgem.dbn.likelihoods import N_NOISE
 from bayesgem.dbn.network import STRAIGHT_WEIGHT, WEIGHT_SD, Network, on_cpu, take
 from bayesgem.dbn.search import kernels
-from bayesgem.dbn.search.families import KNOWN_SCALE, Family, Sample
+from bayesgem.dbn.search.families import Family, Sample
 from bayesgem.dbn.search.kernels import Batch, Working
 from bayesgem.dbn.solvers.objective import Layout
 from bayesgem.parallel import run_tasks
 
 INTERCEPT_SD = 5.0
+STEPS = 12
+# Misfit reaches this share of a function's curved part; a slope is steady if less than this share of its square varies.
+_MISFIT, _STEADY = 1 / 3, 1 / 3
+_SHARPNESS = 8.0  # of that bound, in log odds per factor of e
 _CURVE_COST = 1.5  # the log prior odds of a line against each curved network
 _SIZES = (12, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
 _ROWS_AT_ONCE = {"cpu": 2**14, "accelerator": 2**20}
@@ -151,7 +155,7 @@ def fit_families(
         evidence = log_evidence[own].sum() - _CURVE_COST * (not start.is_line)
         fitted.append(
             Family(
-                start.effect, start.parents, weights, batch.noise[own], log_likelihood[own].sum(), evidence, *linearised
+                start.effect, start.parents, weights, batch.noise[own], log_likelihood[own].sum(), evidence, linearised
             )
         )
     return fitted
@@ -217,23 +221,21 @@ def _levenberg_marquardt(
     return log_likelihood, np.nan_to_num(log_posterior + occam, nan=-np.inf, neginf=-np.inf)
 
 
-STEPS = 12
-
-
 def _intercept(layout: Layout) -> int:
     return layout.hidden[0] * (layout.n_inputs + 1)
 
 
 def _linearise(
     stack: Stack, families: Sequence[Family], candidates: Sequence[np.ndarray]
-) -> list[tuple[np.ndarray, np.ndarray]]:
+) -> list[tuple[np.ndarray, np.ndarray, float]]:
     """For each family, the linear model in which candidates join its parents. Categories join by a fit of their own."""
     sample, batch = stack.sample, stack.batch
     n_parents = (batch.inputs >= 0).sum(axis=1)
     size = _SIZES[_SIZES.index(stack.layout.n_inputs) + 1]
     inputs, offered = np.full((len(n_parents), size), -1), []
     inputs[:, : batch.inputs.shape[1]] = batch.inputs
-    for family, at in zip(families, np.searchsorted(stack.family, np.arange(len(families))), strict=True):
+    firsts = np.searchsorted(stack.family, np.arange(len(families)))
+    for family, at in zip(families, firsts, strict=True):
         edges = [
             edge for edge in candidates[family.effect] if edge not in family.parents and len(sample.inputs[edge]) == 1
         ]
@@ -256,16 +258,19 @@ def _linearise(
     place = np.arange(gram.shape[1])
     adjusts = (place < n_parents[:, None]) | ((place >= size) & (place < place[-1]))
     cross = gram * adjusts[..., None]
+    cross[:, size:, -1] = 0  # at the mode, the prior balances this gradient
     gram -= cross.swapaxes(1, 2) @ np.linalg.solve(cross * adjusts[:, None] + np.eye(len(place)), cross)
     results = []
-    for edges, at in zip(offered, np.searchsorted(stack.family, np.arange(len(families))), strict=True):
+    for family, edges, at in zip(families, offered, firsts, strict=True):
         kept = np.append(n_parents[at] + np.arange(len(edges)), -1)
         own = gram[at][kept][:, kept]
+        n_rows = min(sample.counts[batch.column[at]].sum(), own[-1, -1] + 1)
         if stack.layout.likelihoods == ("t",):
             # A scale that has not caught up with the residuals would overstate every gain.
-            own[-1] = own[:, -1] = own[-1] * min(sample.counts[batch.column[at]].sum() / (own[-1, -1] + 1e-9), 1) ** 0.5
-        own[-1, -1] = KNOWN_SCALE
-        results.append((edges, own))
+            own[-1] = own[:, -1] = own[-1] * (n_rows / (own[-1, -1] + 1)) ** 0.5
+        # Only a line with a scale to estimate gains more than half the chi-square, and surely so.
+        own[-1, -1] = n_rows if family.is_line and stack.layout.likelihoods == ("t",) else 1e9
+        results.append((edges, own, own[-1, -1]))
     return results
 
 
@@ -315,7 +320,7 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     )
     mimicry = covariance @ cross[:, :-1]
     information = np.maximum(squares - (mimicry * cross[:, :-1]).sum(axis=1), 0) + _ROUNDING * squares
-    gradient = cross[:, -1] - np.einsum("cp,cpi->ci", gram[:, -1, :-1], mimicry)
+    gradient = cross[:, -1] - np.einsum("cp,cpi->ci", gram[:, -1, : stack.layout.n_inputs], mimicry[:, : stack.layout.n_inputs])
     precision = information + slope_sd[:, :-1] ** -2
     evidence = (gradient**2 / precision - np.log(precision * slope_sd[:, :-1] ** 2)) / 2
 
@@ -369,12 +374,11 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
             linear = np.vstack([sample.windows[inputs][:, rows], features[column][:, rows], np.ones(len(rows))])
             values, gradients = predictors[at, rows], kernel.T @ slopes[at][:, rows]
             curved = values - np.linalg.lstsq(linear @ linear.T, linear @ values)[0] @ linear
-            squares, misfit = squares + (gradients**2).mean(axis=1), misfit + curved.std() * gradients.std(axis=1)
+            own = (gradients**2).mean(axis=1)
+            largest = np.minimum(_MISFIT * curved.std(), np.sqrt(own / _STEADY))
+            squares, misfit = squares + own, misfit + largest * gradients.std(axis=1)
         parent = np.repeat(np.arange(len(family.parents)), [len(sample.inputs[edge]) for edge in family.parents])
         results.append(
-            _SHARPNESS * np.log(np.bincount(parent, squares) / (_MISFIT * np.bincount(parent, misfit) + 1e-12) + 1e-12)
+            _SHARPNESS * np.log(np.bincount(parent, squares) / (np.bincount(parent, misfit) + 1e-12) + 1e-12)
         )
     return results
-
-
-_MISFIT, _SHARPNESS = 1 / 3, 8.0

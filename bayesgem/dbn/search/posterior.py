@@ -16,7 +16,7 @@ from bayesgem.dbn.constraints import CERTAIN, Constraints
 from bayesgem.dbn.design import DECISIVE
 from bayesgem.dbn.search import laplace
 from bayesgem.dbn.search.families import Family, Sample, curve, line, widened, with_parents
-from bayesgem.dbn.search.graphs import Graphs, Orders, as_graph
+from bayesgem.dbn.search.graphs import Graphs, Orders, Scored, as_graph
 from bayesgem.dbn.search.laplace import Screen
 from bayesgem.dbn.search.prior import EdgePrior, odds_of_any
 from bayesgem.dbn.search.sampler import MOST_CANDIDATES
@@ -231,7 +231,7 @@ class Search:
         return [self.fitted[effect][own] for effect, own in enumerate(parents)]
 
     def graphs(self, cost: float = 0.0) -> Graphs:
-        families = [list(own.values()) for own in self.fitted]
+        families = [[Scored(own.parents, own.log_evidence, *own.linearised) for own in known.values()] for known in self.fitted]
         log_odds, of_first = self.prior.with_statements(self.constraints)
         return Graphs(families, [own.tolist() for own in self.candidates], log_odds - cost, of_first)
 

@@ -9,42 +9,23 @@ import numpy as np
 
 from bayesgem.dbn.baselines.calendar import clock_of, make_calendar
 from bayesgem.dbn.baselines.hidden import Drivers, factor_analysis
-from bayesgem.dbn.baselines.terms import Baselines, Basis, Choice, make_basis
+from bayesgem.dbn.baselines.terms import Basis, Choice, Comparison, make_basis
 from bayesgem.dbn.constraints import Constraints
 from bayesgem.dbn.design import Design
 from bayesgem.dbn.regression import Regression
-from bayesgem.dbn.search.graphs import Graphs, Orders
+from bayesgem.dbn.search.graphs import Graphs, Orders, Scored
 from bayesgem.dbn.search.prior import EdgePrior
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import Settings
 
-N_CANDIDATES, N_INSTANT = 32, 10
-_SCREENING_COST, _SCREENING_STEPS = 1.0, 10
+_N_CANDIDATES, _N_INSTANT = 32, 10
 _ROUNDS = 4
-_MOST_DRIVERS = 8
+_MOST_DRIVERS, _COLUMNS_PER_DRIVER = 8, 4  # among three variables, one hidden driver is the same as three edges
 _CLOCK = 0.005  # the share of its variance that a clock's baseline leaves
-_FEWEST_DRIVEN = 4  # among three variables, one hidden driver is the same as three edges
-
-
-class LinearFamily(NamedTuple):
-    """A column under one baseline, with no parents yet; see `Scored`."""
-
-    log_evidence: float
-    candidates: np.ndarray
-    gram: np.ndarray
-    n_rows: float
-    parents: tuple[int, ...] = ()
 
 
 class Start(NamedTuple):
-    """The linear model's result.
-
-    Attributes
-    ----------
-    parents : for each column, its inputs under the best order
-    residuals : shape (columns, rows)
-        As `Baselines.residuals` gives them.
-    """
+    """Each column's baseline, its parents under the best of the orders, and the residuals (columns, rows)."""
 
     basis: Basis
     choices: list[Choice]
@@ -53,140 +34,107 @@ class Start(NamedTuple):
     parents: list[tuple[int, ...]]
     residuals: np.ndarray
 
+    def n_edges(self, below: float = np.inf) -> int:
+        """Between different columns, from the inputs below some place."""
+        n_columns = len(self.parents)
+        return sum(k < below and k % n_columns != column for column, own in enumerate(self.parents) for k in own)
+
 
 class LinearModel:
     """What all linear fits to one design share."""
 
     def __init__(self, series: Series, design: Design, settings: Settings) -> None:
-        n_columns = design.n_columns
-        self.design, self.settings = design, settings
+        self.design, self.settings, n_columns = design, settings, design.n_columns
         self.edge_cost = np.log(n_columns * np.sqrt(len(design.rows)))  # its prior odds and its Occam factor
-        self.clock = clock_of(series.index.get_level_values(-1))[design.rows]
-        self.calendar = make_calendar(
-            series, design.rows, design.windows[:n_columns], settings.periods, settings.allows("drift")
-        )
-        self.has_offsets = settings.allows("recording") and len(np.unique(design.recording)) > 1
-        self.required = tuple(own if isinstance(own, str) else "period" for own in settings.baseline or ())
-        self.own_past = [np.arange(column + n_columns, len(design.windows), n_columns) for column in range(n_columns)]
+        self.clock, present = clock_of(series.index.get_level_values(-1))[design.rows], design.windows[:n_columns]
+        self.calendar = make_calendar(series, design.rows, present, settings.periods, settings.allows("drift"))
         # The priors on the slopes, relative to the noise that the last value leaves.
         recent = Regression.of(design.windows[: 2 * n_columns])
-        noise = [
-            recent.given(past[:1], 1e6).squares(column) / recent.n_rows for column, past in enumerate(self.own_past)
-        ]
-        self.slope_variance = design.slope_sd() ** 2 / np.maximum(noise, 1e-6)[:, None]
+        noise = [recent.given([j + n_columns] * bool(design.max_lag), 1e6).squares(j) for j in range(n_columns)]
+        self.slope_variance = design.slope_sd() ** 2 / np.maximum(np.divide(noise, recent.n_rows), 1e-6)[:, None]
+        self.plain = self.comparison(0 * present, None)
 
-    def baselines(self, residuals: np.ndarray, drivers: Drivers | None) -> Baselines:
-        basis = make_basis(self.design, self.calendar, self.clock, self.has_offsets, self.required, residuals, drivers)
-        return Baselines(self.design, basis)
+    def comparison(self, residuals: np.ndarray, drivers: Drivers | None) -> Comparison:
+        has_offsets = self.settings.allows("recording") and len(np.unique(self.design.recording)) > 1
+        basis = make_basis(self.design, self.calendar, self.clock, has_offsets, residuals, drivers)
+        required = tuple(own if isinstance(own, str) else "period" for own in self.settings.baseline or ())
+        return Comparison(self.design, basis, required)
 
-    def choose(self, baselines: Baselines, parents: list) -> tuple[list[Choice], np.ndarray]:
-        """Each column's baseline given its parents, and the residuals."""
-        tasks = [(column, np.array(own, dtype=int), self.slope_variance[column]) for column, own in enumerate(parents)]
-        choices = baselines.loosened([baselines.choose(*task) for task in tasks])
-        return choices, np.array(
-            [baselines.residuals(*task, choice) for task, choice in zip(tasks, choices, strict=True)]
-        )
-
-    def first_parents(self, baselines: Baselines, allowed: np.ndarray) -> list[list[int]]:
-        """Each column's own last value, and any clock that explains it; ``allowed`` has the shape (columns, inputs).
+    def first_choice(self, allowed: np.ndarray) -> tuple[list[list[int]], list[Choice], np.ndarray]:
+        """Parents, baselines and residuals, given each column's last value and any clock that explains it.
 
         A clock is a column that its baseline leaves nothing of, such as a switch or a timetable. Its effects look
-        like a baseline of their own, so the edge has to be tried first.
+        like a baseline of their own, so the edge has to be tried first. ``allowed`` has the shape (columns, inputs).
         """
-        parents = [past[allowed[column, past]][:1].tolist() for column, past in enumerate(self.own_past)]
-        choices, n_columns = self.choose(baselines, parents)[0], len(parents)
-        left = [baselines.regression(own).squares(column) for column, own in enumerate(choices)]
-        is_clock = np.tile(left < _CLOCK * baselines.plain.squares(np.arange(n_columns)), self.design.max_lag + 1)
-        for column in np.flatnonzero(~is_clock[:n_columns] & is_clock.any()):
-            variance, costs = self.slope_variance[column], np.where(allowed[column] & is_clock, self.edge_cost, np.inf)
-            parents[column] += baselines.plain.given(parents[column], variance[parents[column]]).select(
-                column, variance, costs, _SCREENING_STEPS
-            )[0]
-        return parents
+        plain, n_columns, variances = self.plain, self.design.n_columns, self.slope_variance
+        parents = [[j + n_columns] * bool(allowed[j, j + n_columns :][:1].any()) for j in range(n_columns)]
+        choices, residuals = plain.choose(parents, variances)
+        left = [plain.regression(own).squares(column) for column, own in enumerate(choices)]
+        is_clock = left < _CLOCK * plain.plain.squares(np.arange(n_columns))
+        if not is_clock.any():
+            return parents, choices, residuals
+        costs = np.where(allowed & np.tile(is_clock, self.design.max_lag + 1), self.edge_cost, np.inf)
+        for j in np.flatnonzero(~is_clock):
+            parents[j] += plain.plain.given(parents[j], variances[j, parents[j]]).select(j, variances[j], costs[j])[0]
+        return parents, *plain.choose(parents, variances)
 
     def fit(self, constraints: Constraints, rng: np.random.Generator) -> Start:
-        """Without hidden drivers, and then with ever more of them for as long as they explain lag 0 better than edges."""
-        design, n_columns = self.design, self.design.n_columns
+        """Without hidden drivers, and then with ever more of them for as long as the evidence prefers them."""
+        design, n_columns, variable = self.design, self.design.n_columns, self.design.encoding.variable
         log_odds, pair_log_odds = EdgePrior.initial(*design.possible.shape).with_statements(constraints)
-        prior = design.by_input(log_odds), pair_log_odds[design.encoding.variable][:, design.encoding.variable]
-        baselines = self.baselines(np.zeros(design.targets.shape), None)
-        first = self.first_parents(baselines, np.isfinite(prior[0]))
-        best = plain = self._alternate(prior, baselines, first, rng)
-        is_required = "hidden" in self.required
-        if not is_required and not (
-            self.settings.allows("hidden") and _n_instant(plain) >= n_columns >= _FEWEST_DRIVEN
-        ):
-            return plain
-        residuals = self.choose(baselines, first)[1]
-        for n_drivers in range(1, max(min(_MOST_DRIVERS, n_columns // _FEWEST_DRIVEN), 1) + 1):
+        prior = design.by_input(log_odds), pair_log_odds[variable][:, variable]
+        parents, choices, residuals = self.first_choice(np.isfinite(prior[0]))
+        best = plain = self._alternate(prior, self.plain, choices, rng)
+        is_required = "hidden" in (self.settings.baseline or ())
+        is_tried = is_required or (self.settings.allows("hidden") and plain.n_edges(n_columns) >= n_columns)
+        for n_drivers in range(1, 1 + is_tried * int(np.clip(n_columns // _COLUMNS_PER_DRIVER, is_required, _MOST_DRIVERS))):
             drivers, is_forced = self._drivers(residuals, n_drivers), is_required and best is plain
-            # A driver that explains less than half of the correlations is not worth a search.
+            # Drivers that explain less than half of the correlations are not worth a search.
             if not is_forced and drivers.gain < drivers.most_gain / 2:
                 break
-            driven = self._alternate(prior, self.baselines(residuals, drivers), first, rng)
+            comparison = self.comparison(residuals, drivers)
+            driven = self._alternate(prior, comparison, comparison.choose(parents, self.slope_variance)[0], rng)
             if not is_forced and self._log_evidence(driven) < self._log_evidence(best):
                 break
             best = driven
-        return best if is_required or 2 * _n_instant(best) < _n_instant(plain) else plain
+        # Any misfit of the lines favours the richer model, so drivers must also do the work of most edges.
+        return best if is_required or 2 * best.n_edges() <= plain.n_edges() else plain
 
     def _log_evidence(self, start: Start) -> float:
         """By the Schwarz criterion. A hidden driver is a node like any other, and pays for its edges."""
         n_drivers = 0 if start.basis.drivers is None else start.basis.drivers.loadings.shape[1]
-        gain = self._drivers(start.residuals, n_drivers).gain if n_drivers else 0
-        return (
-            _fit(start.residuals)
-            + gain
-            - self.edge_cost * (sum(map(len, start.parents)) + n_drivers * len(start.parents))
-        )
+        fit = -len(self.clock) * np.log(start.residuals.std(axis=1) + 1e-6).sum()
+        fit += self._drivers(start.residuals, n_drivers).gain if n_drivers else 0
+        return fit - self.edge_cost * (sum(map(len, start.parents)) + n_drivers * len(start.parents))
 
     def _drivers(self, residuals: np.ndarray, n_drivers: int) -> Drivers:
         # The columns of one category exclude each other, which no driver explains.
         return factor_analysis(residuals * ~self.design.encoding.are("categorical")[:, None], n_drivers)
 
-    def _alternate(self, prior: tuple, baselines: Baselines, parents: list, rng: np.random.Generator) -> Start:
-        """Choose the baselines given the parents, and the parents given the baselines, until both settle."""
-        orders, drivers = Orders.random(self.design.n_columns, rng), baselines.basis.drivers
-        choices, residuals = self.choose(baselines, parents)
+    def _alternate(self, prior: tuple, comparison: Comparison, choices: list[Choice], rng: np.random.Generator) -> Start:
+        """Choose the parents given the baselines, and the baselines given the parents, until both settle."""
+        orders, drivers = Orders.random(self.design.n_columns, rng), comparison.basis.drivers
         for round_ in range(_ROUNDS):
-            families = [self._family(baselines.regression(own), column, *prior) for column, own in enumerate(choices)]
-            graphs = Graphs([[own] for own in families], [own.candidates.tolist() for own in families], *prior)
+            lines = [self._line(comparison.regression(own), column, *prior) for column, own in enumerate(choices)]
+            graphs = Graphs([[own] for own in lines], [own.candidates.tolist() for own in lines], *prior)
             orders = graphs.orders(orders, 3 if round_ else 6, 5, rng)
             before, parents = [own.variances > 0 for own in choices], graphs.mode(orders.best)
-            choices, residuals = self.choose(baselines, parents)
+            choices, residuals = comparison.choose(parents, self.slope_variance)
             if drivers is not None or any(own.offset_variance for own in choices):
-                baselines = self.baselines(residuals, drivers and self._drivers(residuals, drivers.loadings.shape[1]))
-                choices, residuals = self.choose(baselines, parents)
+                comparison = self.comparison(residuals, drivers and self._drivers(residuals, drivers.loadings.shape[1]))
+                choices, residuals = comparison.choose(parents, self.slope_variance)
             elif np.array_equal(before, [own.variances > 0 for own in choices]):
                 break
-        return Start(baselines.basis, choices, graphs, orders, parents, residuals)
+        return Start(comparison.basis, choices, graphs, orders, parents, residuals)
 
-    def _family(
-        self, regression: Regression, column: int, log_odds: np.ndarray, pair_log_odds: np.ndarray
-    ) -> LinearFamily:
-        """The candidates are the inputs that matter at the start or the end of the order."""
-        variance, n_columns = self.slope_variance[column], self.design.n_columns
-        is_instant = np.arange(len(variance)) < n_columns
-        costs = np.where(np.isfinite(log_odds[column]), _SCREENING_COST, np.inf)
-        evidence = [
-            regression.select(column, variance, own, _SCREENING_STEPS)[1]
-            for own in (costs, np.where(is_instant, np.inf, costs))
-        ]
-        priority = (
-            np.maximum(*evidence)
-            + log_odds[column]
-            + np.tile(np.maximum(pair_log_odds[column], 0), self.design.max_lag + 1)
-        )
+    def _line(self, regression: Regression, column: int, log_odds: np.ndarray, pair_log_odds: np.ndarray) -> Scored:
+        """A column without parents. Its candidates are the inputs that matter at the start or the end of the order."""
+        variance, is_instant = self.slope_variance[column], np.arange(log_odds.shape[1]) < len(log_odds)
+        costs = np.where(np.isfinite(log_odds[column]), 1, np.inf)
+        evidence = [regression.select(column, variance, own)[1] for own in (costs, np.where(is_instant, np.inf, costs))]
+        priority = np.maximum(*evidence) + log_odds[column] + np.resize(pair_log_odds[column].clip(0), len(costs))
         ranked = np.argsort(-priority, kind="stable")[: np.isfinite(priority).sum()]
-        candidates = ranked[~is_instant[ranked] | (np.cumsum(is_instant[ranked]) <= N_INSTANT)][:N_CANDIDATES]
+        candidates = ranked[~is_instant[ranked] | (np.cumsum(is_instant[ranked]) <= _N_INSTANT)][:_N_CANDIDATES]
         series, sd = np.append(candidates, column), np.append(np.sqrt(variance[candidates]), 1)
         gram = regression.block(series, series) * sd * sd[:, None] + 1e-9 * np.eye(len(sd))
-        return LinearFamily(regression.log_evidence(column), candidates, gram, regression.n_rows)
-
-
-def _fit(residuals: np.ndarray) -> float:
-    """The log-likelihood of independent normal residuals, up to a constant."""
-    return -residuals.shape[1] * np.log(residuals.std(axis=1) + 1e-6).sum()
-
-
-def _n_instant(start: Start) -> int:
-    return sum(parent < len(start.parents) for own in start.parents for parent in own)
+        return Scored((), regression.log_evidence(column), candidates, gram, regression.n_rows)

@@ -15,6 +15,7 @@ from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.published import Penalised
 from bayesgem.dbn.search.families import Family, Sample
 from bayesgem.dbn.search.graphs import as_graph
+from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.posterior import ROUNDS, Search
 from bayesgem.dbn.search.start import LinearModel
 from bayesgem.dbn.series.series import Series
@@ -51,9 +52,8 @@ class Bayesian:
             design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates
         )
         on_stage()
-        self.search = Search(
-            Sample.of(design, self.features, rng), constraints, self.start, settings.hidden[0], rng, n_jobs
-        )
+        pool = Pool(Sample.of(design, self.features, rng), settings.hidden[0], n_jobs)
+        self.search = Search(pool, constraints, self.start, rng)
         self.posterior = self.search.run(on_stage)
         self.settings = settings
 
@@ -75,7 +75,7 @@ class Bayesian:
         )
 
     def beliefs(self) -> Beliefs:
-        posterior, sample, n_variables = self.posterior, self.search.sample, self.design.n_variables
+        posterior, sample, n_variables = self.posterior, self.search.pool.sample, self.design.n_variables
         graph = as_graph([own.parents for own in posterior.families], self.design.possible.shape[1])
         evidence, (estimate, error) = posterior.evidence.copy(), np.zeros((2, n_variables, n_variables))
         evidence[:, :n_variables][ancestors(graph[:, :n_variables]).T | np.eye(n_variables, dtype=bool)] = np.nan
@@ -94,7 +94,7 @@ class Bayesian:
         return Beliefs(
             posterior.probability,
             evidence,
-            -posterior.prior_log_odds,
+            posterior.needed,
             posterior.pair_log_odds,
             posterior.pair_evidence,
             estimate,

@@ -40,7 +40,11 @@ def _kind_of(values: np.ndarray, is_text: bool) -> str:
     if _are_counts(values) and (mean := values.mean()) < _LARGEST_MEAN_COUNT:
         # Counts change from row to row by about the root of their mean, and unlike codes they thin out at the top.
         scatters = np.mean(np.diff(values) ** 2) > mean / 2
-        if scatters and np.gcd.reduce(values.astype(int)) == 1 and len(values) * pdtrc(values.max(), mean) < 2 * _CHANCE_GAIN:
+        if (
+            scatters
+            and np.gcd.reduce(values.astype(int)) == 1
+            and len(values) * pdtrc(values.max(), mean) < 2 * _CHANCE_GAIN
+        ):
             return "count"
     if n_levels <= min(_MOST_CODES, len(values) / 10):
         return "categorical"

@@ -68,7 +68,9 @@ class Regression(NamedTuple):
         explained = self.block(target, first) ** 2 * variance / (1 + information) / self.squares(target)
         return -(self.n_rows * np.log(np.maximum(1 - explained, _EXACT)) + np.log1p(information)) / 2
 
-    def select(self, target: int, variance: np.ndarray, costs: np.ndarray, most: int = 10) -> tuple[list[int], np.ndarray]:
+    def select(
+        self, target: int, variance: np.ndarray, costs: np.ndarray, most: int = 10
+    ) -> tuple[list[int], np.ndarray]:
         """Add regressors while their evidence exceeds their ``costs``, then drop those that later ones replaced.
 
         Returns them, and each series' log Bayes factor given the others.

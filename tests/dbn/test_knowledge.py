@@ -98,7 +98,9 @@ def test_soft_statements_tip_a_marginal_edge():
 def test_a_confidence_is_the_prior_probability_and_a_weight_shifts_the_odds():
     series, edge = weak_effect(500, 0.1), {"cause": "a", "effect": "b", "lag": 1}
     fit = fit_with(bg.Depends(**edge, confidence=0.8), series=series)
-    assert logit(fit.edge_probabilities.sel(**edge).item()) == pytest.approx(logit(0.8) + fit.evidence.sel(**edge).item(), abs=0.3)
+    assert logit(fit.edge_probabilities.sel(**edge).item()) == pytest.approx(
+        logit(0.8) + fit.evidence.sel(**edge).item(), abs=0.3
+    )
     plain, doubted = (
         fit_with(*own, series=series).edge_probabilities.sel(**edge) for own in ([], [bg.Independent(**edge, weight=2)])
     )

@@ -73,7 +73,7 @@ def test_laplaces_approximation_matches_quadrature():
     joint += scipy.stats.norm(0, design.slope_sd()[effect, parent]).logpdf(slope) + scipy.stats.norm(
         0, INTERCEPT_SD
     ).logpdf(intercept)
-    (family,) = search.fit([line(search.sample, effect, [parent])])
+    (family,) = search.pool.fit([line(search.pool.sample, effect, [parent])])
     assert family.is_line
     assert family.log_evidence == pytest.approx(logsumexp(joint) + 2 * np.log(0.025), abs=0.15)
 
@@ -138,7 +138,7 @@ def test_the_sampler_matches_enumeration_over_orders_and_parent_sets(seed):
     candidates = [np.delete(np.arange(6), effect) for effect in range(3)]
     rows = [data[[*own, effect]] for effect, own in enumerate(candidates)]
     families = [[Scored((), linear_evidence(data, j, []), candidates[j], rows[j] @ rows[j].T, 40)] for j in range(3)]
-    graphs, rng = Graphs(families, candidates, log_odds, first), np.random.default_rng(0)
+    graphs, rng = Graphs.of(families, candidates, 6).under(log_odds, first), np.random.default_rng(0)
     places = graphs.orders(Orders.random(3, rng), 3, 500, rng).places
     sampled = [expit(graphs.draw(effect, places, log_odds[effect], rng)[1]).mean(axis=0) for effect in range(3)]
     # An order's mass is summed over the neighbours of its best parents only.

@@ -56,7 +56,12 @@ class Choice(NamedTuple):
 
 
 def make_basis(
-    design: Design, calendar: Calendar, clock: np.ndarray, has_offsets: bool, residuals: np.ndarray, drivers: Drivers | None
+    design: Design,
+    calendar: Calendar,
+    clock: np.ndarray,
+    has_offsets: bool,
+    residuals: np.ndarray,
+    drivers: Drivers | None,
 ) -> Basis:
     """Gather the regressors. Some are made of the ``residuals`` (columns, rows) that edges and calendar leave."""
     n_columns, blocks, forms, terms = design.n_columns, [calendar.columns(clock)], [], []
@@ -93,7 +98,12 @@ class Comparison:
     """
 
     def __init__(self, design: Design, basis: Basis, required: tuple[str, ...]) -> None:
-        self.basis, self.required, self.n_columns, self.n_inputs = basis, required, design.n_columns, len(design.windows)
+        self.basis, self.required, self.n_columns, self.n_inputs = (
+            basis,
+            required,
+            design.n_columns,
+            len(design.windows),
+        )
         self.data = np.vstack([design.windows, basis.values])
         self.data -= self.data.mean(axis=1, keepdims=True)
         self.plain, groups = Regression.of(self.data), membership(design.recording)
@@ -106,7 +116,10 @@ class Comparison:
         such a term's prior is widened, and if many columns have the term, all get it.
         """
         tasks = [(column, np.array(own, dtype=int), slope_variance[column]) for column, own in enumerate(parents)]
-        widespread, has_offsets = max(2, _WIDESPREAD * len(tasks)), np.array([self._has_offsets(*task) for task in tasks])
+        widespread, has_offsets = (
+            max(2, _WIDESPREAD * len(tasks)),
+            np.array([self._has_offsets(*task) for task in tasks]),
+        )
         has_offsets |= has_offsets.sum() >= widespread
         choices = [self._choose(*task, own) for task, own in zip(tasks, has_offsets, strict=True)]
         variances, offset_variances = map(np.array, zip(*choices, strict=True))
@@ -160,14 +173,19 @@ class Comparison:
         return Choice(variances, offset_variance)
 
     def _with_offsets(self, variance: float, series: np.ndarray | slice = slice(None)) -> Regression:
-        factor = (self.sums[:, series] * np.sqrt(variance / (1 + variance * self.lengths))[:, None])[: None if variance else 0]
+        factor = (self.sums[:, series] * np.sqrt(variance / (1 + variance * self.lengths))[:, None])[
+            : None if variance else 0
+        ]
         occam = -np.log1p(variance * self.lengths).sum() / 2
         return Regression(self.plain.gram[series][:, series], self.plain.n_rows, factor, occam)
 
     def _has_offsets(self, column: int, parents: np.ndarray, slope_variance: np.ndarray) -> bool:
         if "recording" not in self.basis.kinds or "recording" in self.required:
             return "recording" in self.basis.kinds
-        regressors, prior = np.append(parents, self.n_inputs + self.basis.terms[-1].members[column]), slope_variance[parents]
+        regressors, prior = (
+            np.append(parents, self.n_inputs + self.basis.terms[-1].members[column]),
+            slope_variance[parents],
+        )
         without = self.plain.given(parents, prior).log_evidence(column)
         return self._best_offsets(column, regressors, np.append(prior, slope_variance.max()))[1] > without + DECISIVE
 

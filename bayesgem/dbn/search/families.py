@@ -25,6 +25,7 @@ class Sample(NamedTuple):
         Their places in the design.
     windows, counts
         The host's copies of those in ``rows``, without padding.
+    edge : int, shape (inputs,)
     inputs, columns : list of int arrays
         Those of each edge, and of each variable.
     likelihoods, mean_predictors : shape (columns,)
@@ -35,6 +36,7 @@ class Sample(NamedTuple):
     kept: np.ndarray
     windows: np.ndarray
     counts: np.ndarray
+    edge: np.ndarray
     inputs: list[np.ndarray]
     columns: list[np.ndarray]
     likelihoods: np.ndarray
@@ -73,6 +75,7 @@ class Sample(NamedTuple):
             kept,
             design.windows[:, kept],
             counts[:, kept],
+            edge,
             np.split(np.arange(len(edge)), np.flatnonzero(np.diff(edge)) + 1),
             np.split(np.arange(len(variable)), np.flatnonzero(np.diff(variable)) + 1),
             names,
@@ -88,6 +91,9 @@ class Sample(NamedTuple):
 
     def inputs_of(self, edges: Iterable[int]) -> np.ndarray:
         return np.concatenate([np.zeros(0, dtype=int), *(self.inputs[edge] for edge in edges)])
+
+    def edges_of(self, inputs: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(int(self.edge[k]) for k in inputs if k >= 0))
 
     def glimpse(self, inputs: np.ndarray) -> np.ndarray:
         return self.windows[inputs, :: -(-self.windows.shape[1] // _GLIMPSE)]
@@ -117,6 +123,10 @@ class Family(NamedTuple):
     @property
     def width(self) -> int:
         return self.network.kernel.shape[1]
+
+    @property
+    def n_inputs(self) -> int:
+        return self.network.kernel.shape[2]
 
     @property
     def is_line(self) -> bool:
@@ -149,7 +159,7 @@ def curve(sample: Sample, family: Family, bend: float) -> Family:
         weights=(3 * spread[..., None],),
         straight=~network.straight,
     )
-    return Family(family.effect, family.parents, bent, family.noise)
+    return Family(family.effect, family.parents, bent, family.noise, family.log_likelihood)
 
 
 def widened(family: Family, width: int) -> Family:
@@ -172,7 +182,8 @@ def widened(family: Family, width: int) -> Family:
         weights=(joined(STRAIGHT_WEIGHT, network.weights[0][:, 0], np.full(shape, 0.04))[:, None],),
         straight=joined(True, network.straight, np.zeros(shape, dtype=bool)),
     )
-    return Family(family.effect, family.parents, wider, family.noise)
+    # Each new weight costs about one unit of evidence.
+    return Family(family.effect, family.parents, wider, family.noise, family.log_likelihood + shape[1] * (n_inputs + 2))
 
 
 def with_parents(sample: Sample, family: Family, parents: Iterable[int]) -> Family:

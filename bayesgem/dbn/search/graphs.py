@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgem.dbn.search import sampler
-from bayesgem.dbn.search.sampler import Scores
+from bayesgem.dbn.search.sampler import UNAVAILABLE, Scores
 
-N_CHAINS = 8
-_UNAVAILABLE = 1e30  # an information so large that its Occam factor keeps the candidate out
+_N_CHAINS = 8
 
 
 class Scored(NamedTuple):
@@ -23,106 +22,94 @@ class Scored(NamedTuple):
 
 
 class Orders(NamedTuple):
-    """Draws of each variable's place, shape (draws, variables), and their log posteriors. The chains' ends come last."""
+    """Draws of each variable's place, shape (draws, variables), and their log posteriors; the chains' ends last."""
 
     places: np.ndarray
     log_posterior: np.ndarray
 
     @classmethod
     def random(cls, n_variables: int, rng: np.random.Generator) -> "Orders":
-        return cls(rng.permuted(np.tile(np.arange(n_variables), (N_CHAINS, 1)), axis=1), np.zeros(N_CHAINS))
+        return cls(rng.permuted(np.tile(np.arange(n_variables), (_N_CHAINS, 1)), axis=1), np.zeros(_N_CHAINS))
 
     @property
     def best(self) -> np.ndarray:
         return self.places[self.log_posterior.argmax()]
 
 
-class Graphs:
-    """The posterior over the graphs that some families and their candidates span.
+class Graphs(NamedTuple):
+    """The posterior over the graphs that some families and their ``candidates`` (variables, slots; or -1) span."""
 
-    Parameters
-    ----------
-    families, candidates
-        For each variable. A family with a parent that is no candidate is left out.
-    log_odds, pair_log_odds
-        The prior, as `EdgePrior.with_statements` gives it.
-    """
+    scores: Scores
+    candidates: np.ndarray
+    n_edges: int
 
-    def __init__(
-        self,
-        families: Sequence[Sequence[Scored]],
-        candidates: Sequence[Sequence[int]],
-        log_odds: np.ndarray,
-        pair_log_odds: np.ndarray,
-    ) -> None:
-        n_variables, self.n_edges = log_odds.shape
-        size = max(1, *map(len, candidates))
-        self.candidates = np.array([[*own, *[-1] * (size - len(own))] for own in candidates])
-        self.bits = 1 << np.arange(size)
-        grams, rows, first = [], [], [0]
-        for own, edges in zip(families, self.candidates, strict=True):
-            slot = np.full(self.n_edges + 1, -1)
-            slot[edges] = np.arange(size)
+    @classmethod
+    def of(cls, families: Sequence[Sequence[Scored]], candidates: Sequence[Sequence[int]], n_edges: int) -> "Graphs":
+        """Under a flat prior. A family with a parent that is no candidate is left out."""
+        n_variables, size = len(families), max(1, *map(len, candidates))
+        edges = np.array([[*own, *[-1] * (size - len(own))] for own in candidates])
+        grams, rows, first = np.zeros((sum(map(len, families)), size + 1, size + 1)), [], [0]
+        for own, offered in zip(families, edges, strict=True):
+            slot = np.full(n_edges + 1, -1)
+            slot[offered] = np.arange(size)
             for family in own:
-                if np.all((parents := slot[list(family.parents)]) >= 0):
-                    gram, slots = np.diag(np.full(size + 1, _UNAVAILABLE)), np.append(slot[family.candidates], size)
-                    gram[slots[slots >= 0, None], slots[slots >= 0]] = family.gram[slots >= 0][:, slots >= 0]
-                    grams.append(gram)
-                    rows.append((self.bits[parents].sum(), family.log_evidence, float(family.n_rows)))
+                if -1 not in (parents := slot[list(family.parents)].tolist()):
+                    sampler.spread(family.gram, slot[family.candidates], grams[len(rows)])
+                    rows.append((sum(1 << k for k in parents), family.log_evidence, float(family.n_rows)))
             first.append(len(rows))
-        is_real, cause = self.candidates >= 0, self.candidates % n_variables
-        same = (cause[:, :, None] == cause[:, None, :]) & is_real[:, None, :] & ~np.eye(size, dtype=bool)
-        self.scores = Scores(
-            np.array(first),
-            *map(np.array, zip(*rows, strict=True)),
-            gram=np.array(grams),
-            instant=np.where(is_real & (self.candidates < n_variables), self.candidates, -1),
-            log_odds=np.where(is_real, np.take_along_axis(log_odds, self.candidates, axis=1), -np.inf),
-            siblings=same @ self.bits,
-            pair_log_odds=np.take_along_axis(pair_log_odds, cause, axis=1),
-        )
+        cause, flat = edges % n_variables, np.where(edges >= 0, 0, -np.inf)
+        siblings = ((cause[..., None] == cause[:, None]) & ~np.eye(size, dtype=bool)) @ (1 << np.arange(size))
+        columns = map(np.array, zip(*rows, strict=True))
+        instant = np.where(edges < n_variables, edges, -1)
+        return cls(Scores(np.array(first), *columns, grams, instant, flat, siblings, 0.0 * cause), edges, n_edges)  # type: ignore[call-arg]
+
+    def under(self, log_odds: np.ndarray, pair_log_odds: np.ndarray) -> "Graphs":
+        """With a prior, as `EdgePrior.with_statements` gives it."""
+        own = np.where(self.candidates >= 0, np.take_along_axis(log_odds, self.candidates, axis=1), -np.inf)
+        of_pairs = np.take_along_axis(pair_log_odds, self.candidates % len(log_odds), axis=1)
+        return self._replace(scores=self.scores._replace(log_odds=own, pair_log_odds=of_pairs))
 
     def orders(
         self, start: Orders, n_annealed: int, n_kept: int, rng: np.random.Generator, power: float = 1.0
     ) -> Orders:
         """Go on from earlier chains: ``n_annealed`` sweeps that halve the temperature, and then ``n_kept``."""
         powers = power * np.append(0.5 ** np.arange(n_annealed, 0, -1), np.ones(n_kept + 1))
-        places, totals = sampler.sample_orders(self.scores, start.places[-N_CHAINS:].copy(), powers, rng)
+        places, totals = sampler.sample_orders(self.scores, start.places[-_N_CHAINS:].copy(), powers, rng)
         return Orders(places[-n_kept:].reshape(-1, places.shape[2]), totals[-n_kept:].ravel())
 
     def best_parents(self, effects: np.ndarray, may_precede: np.ndarray) -> list[tuple[int, ...]]:
-        masks = sampler.best_parents(self.scores, effects, np.ascontiguousarray(may_precede))
-        return [
-            tuple(sorted(self.candidates[j, mask & self.bits > 0].tolist()))
-            for j, mask in zip(effects, masks, strict=True)
-        ]
+        chosen = self._members(sampler.best_parents(self.scores, effects, np.ascontiguousarray(may_precede)))
+        return [tuple(sorted(self.candidates[j, own].tolist())) for j, own in zip(effects, chosen, strict=True)]
 
     def mode(self, places: np.ndarray) -> list[tuple[int, ...]]:
         """Each variable's most probable parents under one order."""
         return self.best_parents(np.arange(len(places)), places < places[:, None])
 
-    def evidence_given(self, effect: int, parents: Sequence[int]) -> np.ndarray:
-        """Each candidate's log Bayes factor given the other ``parents``, shape (edges,); NaN where none is known."""
-        scores, edges = self.scores, self.candidates[effect]
-        flat = scores._replace(log_odds=np.zeros_like(scores.log_odds), pair_log_odds=np.zeros_like(scores.log_odds))
-        is_parent, evidence = np.isin(edges, parents), np.full(self.n_edges + 1, np.nan)
-        changes = sampler.evaluate(flat, effect, self.bits[is_parent].sum())[:-1]
-        evidence[edges] = np.where(is_parent, -changes, np.where(changes > -np.log(_UNAVAILABLE) / 3, changes, np.nan))
-        return evidence[:-1]
+    def log_odds_given(self, effect: int, parents: Sequence[int]) -> np.ndarray:
+        """Each edge's log odds given the other ``parents``; NaN where no fitted family tells."""
+        is_parent, log_odds = np.isin(self.candidates[effect], parents), np.full(self.n_edges + 1, np.nan)
+        changes = sampler.evaluate(self.scores, effect, is_parent @ (1 << np.arange(len(is_parent))))[:-1]
+        known = np.where(changes > -np.log(UNAVAILABLE) / 3, changes, np.nan)
+        log_odds[self.candidates[effect]] = np.where(is_parent, -changes, known)
+        return log_odds[:-1]
 
     def draw(
         self, effect: int, places: np.ndarray, others: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A variable's parents under each order, and each edge's log odds given the rest; shapes (orders, edges).
 
-        Edges that are no candidates have the log odds ``others``, where the order allows them.
+        Edges that no family can take have the log odds ``others``, where the order allows them.
         """
         masks, conditional = sampler.sample_parents(self.scores, effect, places, rng)
         edges = self.candidates[effect][self.candidates[effect] >= 0]
         drawn, log_odds = np.zeros((len(places), self.n_edges), dtype=bool), np.tile(others, (len(places), 1))
+        drawn[:, edges], own = self._members(masks)[:, : len(edges)], conditional[:, : len(edges)]
+        log_odds[:, edges] = np.where(own > -np.log(UNAVAILABLE) / 3, own, others[edges])
         log_odds[:, : places.shape[1]][places >= places[:, [effect]]] = -np.inf
-        drawn[:, edges], log_odds[:, edges] = masks[:, None] & self.bits[: len(edges)] > 0, conditional[:, : len(edges)]
         return drawn, log_odds
+
+    def _members(self, masks: np.ndarray) -> np.ndarray:
+        return masks[:, None] >> np.arange(self.candidates.shape[1]) & 1 > 0
 
 
 def as_graph(parents: Sequence[Sequence[int]], n_edges: int) -> np.ndarray:

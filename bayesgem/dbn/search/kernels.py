@@ -117,21 +117,22 @@ def weigh(
 
 
 @functools.partial(jax.jit, static_argnames="layout")
-def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: Rows, layout: Layout) -> Array:
+def normal_equations(batch: Batch, working: Working, sensitivity: Array | None, rows: Rows, layout: Layout) -> Array:
     """The cross-products of the weighted Jacobian and, last, the residual."""
 
-    def of_one(one: Batch, working: Working, sensitivity: Array) -> Array:
-        parts = [
-            part.reshape(-1, len(sensitivity)) for part in jax.tree.leaves(_by_row(one, rows, layout)[1]) if part.size
-        ]
-        stacked = jnp.concatenate([jnp.concatenate(parts) * (working.root * sensitivity), working.residual[None]])
+    def of_one(one: Batch, working: Working, sensitivity: Array | None) -> Array:
+        scale = working.root if sensitivity is None else working.root * sensitivity
+        parts = [part.reshape(-1, len(scale)) for part in jax.tree.leaves(_by_row(one, rows, layout)[1]) if part.size]
+        stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None]])
         return stacked @ stacked.T
 
     return _each(of_one, batch, working, sensitivity)
 
 
 @jax.jit
-def screen(batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows, n_columns: int) -> tuple[Array, ...]:
+def screen(
+    batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows, n_columns: int
+) -> tuple[Array, ...]:
     """What score tests of all inputs need.
 
     Returns the cross-products of the parents, an intercept, the features and the residual with themselves and with all

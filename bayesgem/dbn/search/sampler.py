@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 MOST_CANDIDATES = 62
+UNAVAILABLE = 1e100  # an information so large that its Occam factor keeps a candidate out
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
 
 
@@ -41,6 +42,19 @@ class Scores(NamedTuple):
     log_odds: np.ndarray
     siblings: np.ndarray
     pair_log_odds: np.ndarray
+
+
+@_compiled
+def spread(gram: np.ndarray, slots: np.ndarray, whole: np.ndarray) -> None:
+    """Put a family's Gram matrix into that of all candidates, in which each of its own has a slot or -1."""
+    for k in range(len(whole)):
+        whole[k, k] = UNAVAILABLE
+    for row in range(len(gram)):
+        for column in range(len(gram)):
+            if (row == len(slots) or slots[row] >= 0) and (column == len(slots) or slots[column] >= 0):
+                whole[slots[row] if row < len(slots) else -1, slots[column] if column < len(slots) else -1] = gram[
+                    row, column
+                ]
 
 
 @_compiled

@@ -87,7 +87,9 @@ class LinearModel:
         best = plain = self._alternate(prior, self.plain, choices, rng)
         is_required = "hidden" in (self.settings.baseline or ())
         is_tried = is_required or (self.settings.allows("hidden") and plain.n_edges(n_columns) >= n_columns)
-        for n_drivers in range(1, 1 + is_tried * int(np.clip(n_columns // _COLUMNS_PER_DRIVER, is_required, _MOST_DRIVERS))):
+        for n_drivers in range(
+            1, 1 + is_tried * int(np.clip(n_columns // _COLUMNS_PER_DRIVER, is_required, _MOST_DRIVERS))
+        ):
             drivers, is_forced = self._drivers(residuals, n_drivers), is_required and best is plain
             # Drivers that explain less than half of the correlations are not worth a search.
             if not is_forced and drivers.gain < drivers.most_gain / 2:
@@ -111,12 +113,16 @@ class LinearModel:
         # The columns of one category exclude each other, which no driver explains.
         return factor_analysis(residuals * ~self.design.encoding.are("categorical")[:, None], n_drivers)
 
-    def _alternate(self, prior: tuple, comparison: Comparison, choices: list[Choice], rng: np.random.Generator) -> Start:
+    def _alternate(
+        self, prior: tuple, comparison: Comparison, choices: list[Choice], rng: np.random.Generator
+    ) -> Start:
         """Choose the parents given the baselines, and the baselines given the parents, until both settle."""
         orders, drivers = Orders.random(self.design.n_columns, rng), comparison.basis.drivers
         for round_ in range(_ROUNDS):
             lines = [self._line(comparison.regression(own), column, *prior) for column, own in enumerate(choices)]
-            graphs = Graphs([[own] for own in lines], [own.candidates.tolist() for own in lines], *prior)
+            graphs = Graphs.of(
+                [[own] for own in lines], [own.candidates.tolist() for own in lines], prior[0].shape[1]
+            ).under(*prior)
             orders = graphs.orders(orders, 3 if round_ else 6, 5, rng)
             before, parents = [own.variances > 0 for own in choices], graphs.mode(orders.best)
             choices, residuals = comparison.choose(parents, self.slope_variance)

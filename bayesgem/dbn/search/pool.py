@@ -1,0 +1,106 @@
+"""The families that have been fitted on one sample, the best for each set of parents."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from bayesgem.dbn.search import laplace
+from bayesgem.dbn.search.families import Family, Sample, curve, widened, with_parents
+from bayesgem.dbn.search.graphs import Graphs, Scored
+from bayesgem.dbn.search.sampler import MOST_CANDIDATES
+from bayesgem.dbn.search.screening import Screen, screen_families
+from bayesgem.parallel import run_tasks
+
+FEW_UNITS = 4
+_MOST_WEIGHTS = 200  # in a network's kernel; the work grows with their square
+_FAMILIES_PER_TASK = 48
+_WORTH_THREADS = 50_000  # families times rows
+
+
+class Pool:
+    """Fits, widens and screens families in batches, and remembers them.
+
+    Attributes
+    ----------
+    candidates
+        For each variable, the edges that the sampler may use, the most recently offered first.
+    """
+
+    def __init__(
+        self, sample: Sample, width: int, n_jobs: int | None, candidates: list[list[int]] | None = None
+    ) -> None:
+        self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(FEW_UNITS, width), width})
+        self.candidates = list(candidates or [[] for _ in sample.columns])
+        self.fitted: list[dict[tuple[int, ...], Family]] = [{} for _ in sample.columns]
+        self.screens: dict[tuple[int, tuple[int, ...]], Screen] = {}
+        self.grown: list[set[int]] = [set() for _ in sample.columns]
+
+    def offer(self, effect: int, edges: Iterable[int]) -> None:
+        self.candidates[effect] = list(dict.fromkeys([*edges, *self.candidates[effect]]))[:MOST_CANDIDATES]
+
+    def map(self, function: Callable[..., list], families: Sequence[Family], *arguments: Any) -> list:
+        """Apply ``function(sample, families, *arguments)`` to the families of each layout, and keep their order."""
+        groups = defaultdict(list)
+        for i, family in enumerate(families):
+            groups[laplace.layout_of(self.sample, family)].append(i)
+        parts = [
+            own[at : at + _FAMILIES_PER_TASK]
+            for own in groups.values()
+            for at in range(0, len(own), _FAMILIES_PER_TASK)
+        ]
+        tasks = ((self.sample, [families[i] for i in part], *arguments) for part in parts)
+        is_large = self.n_jobs != 1 and len(parts) > 1 and len(families) * len(self.sample.kept) > _WORTH_THREADS
+        done = run_tasks(function, tasks, self.n_jobs, is_large=True) if is_large else (function(*own) for own in tasks)
+        results = {i: one for part, own in zip(parts, done, strict=True) for i, one in zip(part, own, strict=True)}
+        return [results[i] for i in range(len(families))]
+
+    def fit(self, starts: Sequence[Family], has_new_units: bool = False) -> list[Family]:
+        """Returns for each start the best family known with its parents."""
+        for start in starts:
+            self.offer(start.effect, start.parents)
+        for family in self.map(laplace.fit_families, starts, self.candidates, has_new_units):
+            # Between equals the later one is kept, which knows more candidates.
+            if family.log_evidence > self.fitted[family.effect].setdefault(family.parents, family).log_evidence - 1:
+                self.fitted[family.effect][family.parents] = family
+        return [self.fitted[start.effect][start.parents] for start in starts]
+
+    def families(self, wanted: Sequence[tuple[int, tuple[int, ...]]], origins: Sequence[Family] = ()) -> list[Family]:
+        """Those of some effects and parents. New ones start from the effect's origin, or the best family within."""
+        starts = []
+        for effect, parents in wanted:
+            if parents not in self.fitted[effect]:
+                within = (own for own in self.fitted[effect].values() if set(own.parents) <= set(parents))
+                origin = origins[effect] if origins else max(within, key=lambda own: own.log_evidence)
+                starts.append(with_parents(self.sample, origin, parents))
+        self.fit(starts)
+        return [self.fitted[effect][parents] for effect, parents in wanted]
+
+    def grow(self, families: Sequence[Family], widest: Sequence[int] = ()) -> list[Family]:
+        """Try a curve for each line, and then ever more units, up to the ``widest``, while the evidence rises.
+
+        Without limits, a variable is tried again only if it has a parent that it had in no earlier trial.
+        """
+        limits = {(own.effect, own.parents): limit for own, limit in zip(families, widest, strict=False) if own.parents}
+        for family in () if widest else families:
+            if not self.grown[family.effect].issuperset(family.parents):
+                self.grown[family.effect].update(family.parents)
+                limits[family.effect, family.parents] = self.widths[-1]
+        lines = [own for effect, parents in limits if (own := self.fitted[effect][parents]).is_line]
+        self.fit([curve(self.sample, own, bend) for own in lines for bend in (-0.7, 0.7)])
+        for narrower, width in zip(self.widths, self.widths[1:], strict=False):
+            current = [self.fitted[effect][parents] for (effect, parents), limit in limits.items() if width <= limit]
+            current = [own for own in current if own.width == narrower and width * own.n_inputs <= _MOST_WEIGHTS]
+            self.fit([widened(own, width) for own in current], has_new_units=True)
+        return [self.fitted[own.effect][own.parents] for own in families]
+
+    def screen(self, families: Sequence[Family]) -> list[Screen]:
+        new = [own for own in families if (own.effect, own.parents) not in self.screens]
+        for family, screen in zip(new, self.map(screen_families, new, self.widths[-1]), strict=True):
+            self.screens[family.effect, family.parents] = screen
+        return [self.screens[own.effect, own.parents] for own in families]
+
+    def graphs(self) -> Graphs:
+        scored = [
+            [Scored(own.parents, own.log_evidence, *own.linearised) for own in known.values()] for known in self.fitted
+        ]
+        return Graphs.of(scored, self.candidates, len(self.sample.inputs))

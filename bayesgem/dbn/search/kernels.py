@@ -14,6 +14,7 @@ from bayesgem.dbn.likelihoods import LIKELIHOODS
 from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, on_cpu, predictor, take, unflatten
 from bayesgem.dbn.solvers.objective import Layout
 
+_CURVATURE_ROWS = 1024
 _MOST_MULTIPLIED = 256  # inputs whose products are tested; the work grows with their square
 
 
@@ -69,6 +70,11 @@ def _each(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
         return jax.lax.fori_loop(0, (batch.column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
 
 
+def _values(one: Batch, weights: Array, rows: Rows, layout: Layout) -> Array:
+    network = unflatten(weights, take(layout.filled(0), 0))._replace(straight=one.straight)
+    return predictor(network, rows.windows[one.inputs], rows.features[one.column])
+
+
 def _by_row(one: Batch, rows: Rows, layout: Layout) -> tuple[Array, Network]:
     """The predictor, and its derivative by each parameter, with the rows on the last axis."""
 
@@ -118,13 +124,21 @@ def weigh(
 
 @functools.partial(jax.jit, static_argnames="layout")
 def normal_equations(batch: Batch, working: Working, sensitivity: Array | None, rows: Rows, layout: Layout) -> Array:
-    """The cross-products of the weighted Jacobian and, last, the residual."""
+    """The cross-products of the weighted Jacobian and, last, the residual.
+
+    The curvature of a network with several units takes most of the time, and a part of a long series gives it.
+    """
+    stride = max(rows.windows.shape[1] // _CURVATURE_ROWS, 1) if layout.hidden[0] > 1 else 1
+    some = jax.tree.map(lambda own: own[..., ::stride], rows._replace(rounding=None))
 
     def of_one(one: Batch, working: Working, sensitivity: Array | None) -> Array:
-        scale = working.root if sensitivity is None else working.root * sensitivity
-        parts = [part.reshape(-1, len(scale)) for part in jax.tree.leaves(_by_row(one, rows, layout)[1]) if part.size]
-        stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None]])
-        return stacked @ stacked.T
+        scale = (working.root if sensitivity is None else working.root * sensitivity)[::stride]
+        parts = [own.reshape(-1, len(scale)) for own in jax.tree.leaves(_by_row(one, some, layout)[1]) if own.size]
+        stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None, ::stride]])
+        if stride == 1:
+            return stacked @ stacked.T
+        gradient = jax.grad(lambda own: _values(one, own, rows, layout) @ (working.root * working.residual))(one.weights)
+        return (stride * stacked @ stacked.T).at[-1, :-1].set(gradient)
 
     return _each(of_one, batch, working, sensitivity)
 

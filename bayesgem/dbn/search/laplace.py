@@ -16,7 +16,7 @@ from bayesgem.dbn.solvers.objective import Layout
 INTERCEPT_SD = 5.0
 ROUNDING = 3e-6  # of a sum of squares in single precision
 _CURVE_COST = 1.5  # the log prior odds of a line against each curved network
-_SIZES = (12, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
+_SIZES = (12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
 _ROWS_AT_ONCE = {"cpu": 2**13, "accelerator": 2**20}
 _STEPS = 12
 # A fit ends when a step gains less than this much log-likelihood per row, plus this share of what it lacks to its rival.
@@ -63,6 +63,13 @@ class Stack(NamedTuple):
         flat = jax.tree.unflatten(jax.tree.structure(like), leaves)
         network = jax.tree.map(lambda part, own: part.reshape(len(part), *own.shape[1:]), flat, like)
         return network._replace(straight=self.batch.straight)
+
+    def with_baseline_prior(self, gram: np.ndarray) -> np.ndarray:
+        """Add the prior's gradient to cross-products that end with the baseline's features and the residual."""
+        coefficients, features = self.network().baseline, slice(-1 - self.layout.n_features, -1)
+        gram[:, -1, features] = gram[:, features, -1] = gram[:, -1, features] - coefficients
+        gram[:, -1, -1] += np.square(coefficients).sum(axis=1)
+        return gram
 
     def run(self, function: Callable[..., Any], batch: Batch, *extras: np.ndarray) -> Any:
         """Join the results of ``function(batch, weigh's results, predict's results, *extras)`` on parts of one size."""
@@ -175,7 +182,7 @@ def _levenberg_marquardt(stack: Stack, rivals: np.ndarray, has_new_units: bool) 
 def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[list[int]]) -> list[tuple]:
     """For each family, the linear model in which candidates join its parents. Categories need a fit of their own."""
     sample, batch, has_scale = stack.sample, stack.batch, stack.layout.likelihoods == ("t",)
-    size, n_parents = _SIZES[_SIZES.index(stack.layout.n_inputs) + 1], (batch.inputs >= 0).sum(axis=1)
+    size, n_parents = next(own for own in _SIZES if own >= stack.layout.n_inputs + 12), (batch.inputs >= 0).sum(axis=1)
     inputs, offered = np.pad(batch.inputs, [(0, 0), (0, size - batch.inputs.shape[1])], constant_values=-1), []
     for family, at in zip(families, stack.first, strict=False):
         edges = [k for k in candidates[family.effect] if k not in family.parents and len(sample.inputs[k]) == 1]
@@ -190,7 +197,7 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
         )
         return kernels.normal_equations(line, terms[3], predictions[2], sample.rows, layout)
 
-    gram = stack.run(as_line, batch, inputs)
+    gram = stack.with_baseline_prior(stack.run(as_line, batch, inputs))
     sd, place = np.ones(gram.shape[:2]), np.arange(gram.shape[1])
     sd[:, :size] = sample.slope_sd[batch.column[:, None], inputs] * 4 / STRAIGHT_WEIGHT
     gram *= sd[:, None] * sd[..., None] * (1 + ROUNDING * np.eye(len(place)))
@@ -198,7 +205,6 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
     nuisance = np.concatenate([place[: n_parents.max()], place[size:-1]])
     adjusts = (nuisance < n_parents[:, None]) | (nuisance >= size)
     cross = gram[:, nuisance] * adjusts[..., None]
-    cross[:, nuisance >= size, -1] = 0  # at the mode, the prior balances this gradient
     gram -= cross.swapaxes(1, 2) @ np.linalg.solve(
         cross[..., nuisance] * adjusts[:, None] + np.eye(len(nuisance)), cross
     )

@@ -153,7 +153,7 @@ class Search:
             logsumexp(lagged, axis=1, b=1 / lagged.shape[1]),
         )
         pair_evidence = np.subtract(pair_log_odds, before, where=is_open, out=averaged)
-        needed = np.where(matters > 0, _CAUTION - prior, np.inf)
+        needed = np.where(matters > _CAUTION, _CAUTION - prior, np.inf)
         return Posterior(
             families, self.pool.screen(families), probability, evidence, needed, pair_log_odds, pair_evidence
         )
@@ -193,7 +193,7 @@ class Search:
         for family, own in zip(curved, self.pool.map(sizes_that_matter, curved), strict=True):
             matters[family.effect, list(family.parents)] = own
         matters[self._prior_given_graph() > CERTAIN / 2] = np.inf
-        kept = [(own.effect, tuple(edge for edge in own.parents if matters[own.effect, edge] > 0)) for own in self.best]
+        kept = [(own.effect, tuple(edge for edge in own.parents if matters[own.effect, edge] > _CAUTION)) for own in self.best]
         return self.pool.families(kept, self.best), matters
 
     def _under_prior(self, graphs: Graphs, cost: float = 0.0) -> Graphs:

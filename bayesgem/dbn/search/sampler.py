@@ -152,13 +152,14 @@ def _mode(scores: Scores, known: dict, effect: int, allowed: int) -> tuple[int, 
         for k in range(len(changes) - 1):
             if allowed >> k & 1 and changes[k] > gain:
                 step, gain = k, changes[k]
-        if step < 0:
+        # Among nearly collinear candidates, rounding can make both a change and its reverse look like gains.
+        if step < 0 or not _remembered(scores, known, effect, parents ^ 1 << step)[-1] > changes[-1]:
             break
         parents ^= 1 << step
     nearby = 1.0
     for k in range(len(changes) - 1):
         if allowed >> k & 1 and changes[k] > -6:
-            nearby *= 1 + np.exp(changes[k])
+            nearby *= 1 + np.exp(min(changes[k], 0))
     return parents, changes[-1] + np.log(nearby)
 
 

@@ -12,7 +12,7 @@ from bayesgem.dbn.search.kernels import Batch, Working
 from bayesgem.dbn.search.laplace import ROUNDING, Stack
 
 # Misfit reaches this share of a function's curved part. A slope is steady if less than that share of its square varies.
-_MISFIT, _STEADY = 1 / 3, 1 / 3
+_MISFIT, _STEADY = 0.35, 1 / 3
 _SHARPNESS = 8.0  # of that bound, in log odds per factor of e
 
 
@@ -64,9 +64,7 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     )
     mimicry = covariance @ cross[:, :-1]
     information = np.maximum(squares - (mimicry * cross[:, :-1]).sum(axis=1), 0) + ROUNDING * squares
-    gradient = cross[:, -1] - np.einsum(
-        "cp,cpi->ci", gram[:, -1, : stack.layout.n_inputs], mimicry[:, : stack.layout.n_inputs]
-    )
+    gradient = cross[:, -1] - np.einsum("cp,cpi->ci", stack.with_baseline_prior(gram)[:, -1, :-1], mimicry)
     precision = information + slope_sd[:, :-1] ** -2
     evidence = (gradient**2 / precision - np.log(precision * slope_sd[:, :-1] ** 2)) / 2
 

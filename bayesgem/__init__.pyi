@@ -9,7 +9,7 @@ from .gem.fit import GEMFit
 from .gem.learn import fit_gem
 from .gem.log.event_log import EventLog
 from .gem.log.reading import read_events
-from .gem.rates.priors import GammaPrior, PoissonPrior
+from .gem.model.priors import GammaPrior, PoissonPrior
 from .gem.weights import choose_weight
 from .graphs import compare
 from .knowledge import (

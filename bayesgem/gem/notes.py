@@ -1,43 +1,49 @@
-"""What a fit assumed about its log's times, in words."""
+"""What a fit assumed about its log and its baselines, in words."""
+
+from collections import Counter
+from collections.abc import Sequence
 
 from bayesgem.display import short
+from bayesgem.gem.model.label_model import Setting
+from bayesgem.gem.model.structure import Structure
 from bayesgem.gem.states.timeline import Timeline
-from bayesgem.messages import listed
-
-# A label's step blurs the order of events if it is this much coarser than another's, and often holds several events.
-_MUCH_COARSER = 10
-_EVENTS_PER_STEP = 0.1
+from bayesgem.messages import counted, listed, quoted
 
 
 def notes_on_times(timeline: Timeline) -> list[str]:
-    log, notes = timeline.log, []
+    log, notes, endings = timeline.log, [], timeline.conventions.endings
     if timeline.rounded:
         step = short(log.from_length(timeline.tick))
         notes.append(f"Times are rounded to steps of {step}. Events at the same time do not influence each other.")
-    if coarse := [label for label, step in timeline.steps.items() if step != timeline.resolution]:
-        notes.append(f"These labels mostly keep to longer steps, and so do the windows into them: {listed(coarse)}.")
-    if caution := order_caution(timeline):
-        notes.append(caution)
+    if lattices := timeline.conventions.lattices:
+        steps = ", ".join(f"{quoted(label)} ({short(log.from_length(own.step))})" for label, own in lattices.items())
+        notes.append(
+            f"These labels keep to longer steps: {steps}. Where that is rounding, their events and the others within "
+            "the same step count as tied, unless the next step shows which come first."
+        )
+    if heaps := " or ".join(short(log.from_length(step)) for step in timeline.conventions.heaps):
+        notes.append(f"Some runs of times are rounded to {heaps}. Each was given a place within its step.")
     if not (log.start_declared.all() and log.end_declared.all()):
         notes.append("Where a stream's start or end is not declared, its first or last instant is history only.")
-    if timeline.closers == timeline.labels:
+    if endings.closing:
+        shares = ", ".join(f"{quoted(label)} ({share:.0%})" for label, share in endings.closing.items())
+        notes.append(f"These labels close a stream, with this share of their events: {shares}.")
+    if endings.counted == timeline.labels and len(endings.closing) < len(timeline.labels):
         notes.append("The streams seem to be cut by their number of events, so their last instants count too.")
-    elif timeline.closers:
-        notes.append(f"These labels close streams, so they count in a last instant too: {listed(timeline.closers)}.")
+    elif others := [label for label in endings.counted if label not in endings.closing]:
+        notes.append(f"These labels often end a stream, so they count in a last instant too: {listed(others)}.")
     return notes
 
 
-def order_caution(timeline: Timeline) -> str | None:
-    """Say if some labels are recorded so coarsely, by date for one, that they can seem to precede their causes."""
-    steps = {label: step or 0.0 for label, step in timeline.steps.items()}
-    longest, rate = max(steps.values()), timeline.log.n_events / timeline.exposure
-    finer = [own for own, step in zip(timeline.history, steps.values(), strict=True) if _MUCH_COARSER * step < longest]
-    # A rare label shows no step of its own, so it counts as finer only if it is common enough to have shown one.
-    if longest * rate < _EVENTS_PER_STEP or max(map(len, finer), default=0) < 100:
-        return None
-    coarse = [label for label, step in steps.items() if _MUCH_COARSER * step >= longest]
-    return (
-        f"The times of {listed(coarse)} keep to steps of up to {short(timeline.log.from_length(longest))}, "
-        "and those of other labels do not. If that is rounding, an edge from them can point the wrong way. "
-        "Round all times alike to rule that out."
-    )
+def baselines_in_words(setting: Setting, structures: Sequence[Structure]) -> str:
+    used: Counter[str] = Counter()
+    for own in structures:
+        used["per stream"] += own.frailty is not None
+        if setting.cycle is not None:
+            period = short(setting.timeline.log.from_length(setting.cycle.period))
+            used[f"per part of a period of {period} ({setting.cycle.n_parts} parts)"] += own.period is not None
+        kinds = {profile.kind for profile in own.profiles}
+        used["by the stream's age"] += "age" in kinds
+        used["with drift"] += "drift" in kinds or bool(own.frailty and own.frailty.renewal)
+        used.update(f"by {quoted(profile.name)}" for profile in own.profiles if profile.kind == "covariate")
+    return ", ".join(f"{words} for {counted(count, 'label')}" for words, count in used.items() if count) or "shared"

@@ -8,10 +8,9 @@ from typing import Any
 
 from bayesgem.arguments import known_name, one_of
 from bayesgem.errors import InputError
-from bayesgem.gem.rates.priors import GammaPrior, PoissonPrior, Prior
-from bayesgem.gem.search.baselines import Baseline
-from bayesgem.gem.search.greedy import PAPER_SCORES
-from bayesgem.gem.search.problem import Problem
+from bayesgem.gem.model.priors import GammaPrior, PoissonPrior, Prior
+from bayesgem.gem.specification import Specification, by_effect
+from bayesgem.gem.states.cycle import Cycle
 from bayesgem.gem.states.rhythm import find_cycle
 from bayesgem.gem.states.summaries import (
     MAX_PARENTS,
@@ -23,13 +22,18 @@ from bayesgem.gem.states.summaries import (
 )
 from bayesgem.gem.states.timeline import Timeline
 from bayesgem.knowledge import Forbid, Inequality, Knowledge, Require, Statement, resolve
+from bayesgem.messages import listed
 
-SCORES = ("marginal", *PAPER_SCORES)
+SCORES = ("marginal", "bic", "aic", "bg", "bgpi")
+FORMS = ("auto", "table", "curves")
+_BASELINES = ("stream", "age", "drift")
+# The prior probability of a kind of baseline that "auto" tries, and of one that the user asks for.
+_TRIED, _ASKED = 0.1, 1 - 1e-6
 # BG and BGPi have no other brake on the number of parents. This is the strictest of the paper's grid.
 _DEFAULT_KAPPA = 0.01
 
 
-def make_problem(
+def specify(
     timeline: Timeline,
     *,
     score: str,
@@ -41,7 +45,10 @@ def make_problem(
     kappa: float | None,
     summary: Summary | None,
     incompatibility: str,
-) -> Problem:
+    form: str,
+) -> tuple[Specification, tuple[Statement, ...]]:
+    """Return what was asked, and the statements in their order."""
+    one_of("form", form, FORMS)
     one_of("incompatibility", incompatibility, ("separate", "pooled"))
     if summary is not None and not callable(summary):
         raise InputError(f"summary must be a function from recent labels to a state, or None, not {summary!r}.")
@@ -54,9 +61,18 @@ def make_problem(
     statements = resolve(knowledge, timeline.labels)
     if summary is None:
         statements = tuple(_with_proximal_states(statement, timeline, with_windows) for statement in statements)
-    problem = Problem(
-        timeline=timeline,
-        statements=statements,
+    tabular = {
+        f"score={score!r}": score != "marginal",
+        "parents= with windows": with_windows is not None,
+        "windows=": windows is not None,
+        "prior=": prior is not None,
+        "summary=": summary is not None,
+    }
+    reasons = [name for name, is_given in tabular.items() if is_given]
+    if form == "curves" and (reasons or any(isinstance(s, Inequality) for s in statements)):
+        raise InputError(f"{[*reasons, 'An Inequality'][0]} is about a table, so it cannot go with form='curves'.")
+    asked = Specification(
+        statements=by_effect(statements, timeline.labels),
         summary=summary,
         prior=_prior(timeline, score, prior),
         kappa=_DEFAULT_KAPPA if kappa is None and score in ("bg", "bgpi") else kappa,
@@ -65,38 +81,56 @@ def make_problem(
         windows=candidates,
         max_window=None if max_window is None else _windows(timeline, [max_window], "max_window")[0],
         pooled=incompatibility == "pooled",
+        form="table" if reasons else form,
     )
     for effect in timeline.labels:
-        _check_table_size(effect, 2 ** len(problem.required(effect)))
-    if problem.graph_is_given:
+        _check_table_size(effect, 2 ** len(asked.required(effect)) if asked.form_of(effect) == "table" else 1)
+    if asked.graph_is_given:
         _check_agreement(statements, without_windows or {x: dict(own) for x, own in (with_windows or {}).items()})
-    return problem
+    return asked, statements
 
 
-def choose_baseline(problem: Problem, baseline: Any, score: str) -> Baseline:
-    """Say which multipliers the sampler tries."""
-    timeline, asked = problem.timeline, _as_list(baseline)
-    words = {item for item in asked if isinstance(item, str) and item in ("auto", "shared", "stream")}
+def plain_baseline(baseline: Any) -> Any:
+    """The same choice, in a form that can be saved."""
+    items = [item if isinstance(item, str | Real) else str(item) for item in _as_list(baseline)]
+    return items[0] if len(items) == 1 else items
+
+
+def choose_baselines(timeline: Timeline, baseline: Any, score: str) -> tuple[dict[str, float], Cycle | None]:
+    """Return the prior probability of each kind of baseline that the search may use, and the period's parts."""
+    asked = _as_list(baseline)
+    words = {item for item in asked if isinstance(item, str) and item in ("auto", "shared", *_BASELINES)}
     if not asked or (len(asked) > 1 and words & {"auto", "shared"}):
-        raise InputError(f"baseline={baseline!r} is unclear. Give 'auto', 'shared', or any of 'stream' and periods.")
-    if "shared" in words or ("auto" in words and score != "marginal"):
-        return Baseline(timeline, (), None, optional=False)
+        raise InputError(
+            f"baseline={baseline!r} is unclear. Give 'auto', 'shared', or any of {listed(_BASELINES)} and periods."
+        )
     if score != "marginal":
-        raise InputError(f"score={score!r} has one shared baseline. Use score='marginal' with baseline={baseline!r}.")
+        if not words & {"auto", "shared"}:
+            raise InputError(
+                f"score={score!r} has one shared baseline. Use score='marginal' with baseline={baseline!r}."
+            )
+        return {}, None
+    n_covariates = timeline.log.covariates.shape[1]
+    kinds = {"covariate": max(1 / (1 + n_covariates), _TRIED)} if n_covariates else {}
+    if "shared" in words:
+        return kinds, None
     if "auto" in words:
-        # Drift only guards the search for edges; the model of a given graph has no place for it.
-        kinds = ["stream"] * (timeline.n_streams > 1) + ["drift"] * (problem.parents is None)
-        return Baseline(timeline, kinds, find_cycle(timeline, None), optional=True)
+        cycle = find_cycle(timeline, None)
+        tried = ["stream"] * (timeline.n_streams > 1) + ["age", "drift"] + ["period"] * (cycle is not None)
+        return kinds | dict.fromkeys(tried, _TRIED), cycle
 
     try:
         periods = [timeline.log.to_length(item) for item in asked if not (isinstance(item, str) and item in words)]
     except InputError as error:
-        raise InputError(f"baseline must be 'auto', 'shared', 'stream' or a period such as '1D'. {error}") from None
+        raise InputError(
+            f"baseline must be 'auto', 'shared', {listed(_BASELINES)} or a period such as '1D'. {error}"
+        ) from None
     if any(abs(max(periods) / period - round(max(periods) / period)) > 1e-6 for period in periods):
         raise InputError(f"Each period in baseline={baseline!r} must divide the longest, as a day divides a week.")
     if periods and max(periods) < 1.99 * timeline.tick:
         raise InputError(f"baseline={baseline!r} cannot be seen in times that are rounded to {_step(timeline)}.")
-    return Baseline(timeline, words, find_cycle(timeline, periods) if periods else None, optional=False)
+    cycle = find_cycle(timeline, periods) if periods else None
+    return kinds | dict.fromkeys([*sorted(words), *["period"] * (cycle is not None)], _ASKED), cycle
 
 
 def _prior(timeline: Timeline, score: str, prior: Prior | None) -> Prior | None:

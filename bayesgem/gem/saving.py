@@ -1,5 +1,6 @@
-"""What a saved event model holds: its log, its settings, its tables and the selected graph's model."""
+"""What a saved event model holds: its log, its settings, its tables, and each label's structure and estimate."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -9,108 +10,95 @@ import pandas as pd
 from bayesgem.errors import InputError
 from bayesgem.gem.fit import GEMFit
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.rates.label_model import Inequalities, LabelModel, Tally
-from bayesgem.gem.rates.priors import GammaPrior, PoissonPrior, Prior
-from bayesgem.gem.search.model_builder import ModelBuilder
-from bayesgem.gem.search.problem import Problem
+from bayesgem.gem.migration import from_version_1
+from bayesgem.gem.model.average import ModelAverage
+from bayesgem.gem.model.label_model import LabelModel, Setting
+from bayesgem.gem.model.priors import GammaPrior, PoissonPrior, Prior
+from bayesgem.gem.records import (
+    estimate_from_json,
+    estimate_to_json,
+    posteriors_from_record,
+    posteriors_to_record,
+    structure_from_json,
+    structure_to_json,
+)
+from bayesgem.gem.reports import by_pair
+from bayesgem.gem.specification import Specification, by_effect
 from bayesgem.gem.states.cycle import Cycle
-from bayesgem.gem.states.summaries import Summary, number_of_states
+from bayesgem.gem.states.endings import Endings
+from bayesgem.gem.states.lattices import Lattice
+from bayesgem.gem.states.summaries import Summary
 from bayesgem.gem.states.timeline import Conventions, lay_out
 from bayesgem.knowledge import statements_from_json, statements_to_json
 from bayesgem.storage import Record, frame_from_record, frame_to_record, from_json, to_json
 
-_TABLES = ("edges", "window_probabilities", "statements")
+_TABLES = ("edges", "ranking", "window_probabilities", "covariates", "statements")
 _MATRICES = ("edge_probabilities", "chain_spread")
-_OPTIONS = ("kappa", "parents", "causes", "windows", "max_window", "pooled")
-_TALLY = ("state", "stream", "part", "count", "duration")
-_INEQUALITIES = ("columns", "coefficients", "constant", "weight", "group", "source")
+_OPTIONS = ("kappa", "parents", "causes", "windows", "max_window", "pooled", "form")
 _PRIORS = {"gamma": GammaPrior, "poisson": PoissonPrior}
 
 
 def to_record(fit: GEMFit) -> Record:
-    problem, cycle = fit.builder.problem, fit.builder.cycle
+    average = fit._average
+    setting, asked, models = average.setting, average.setting.asked, list(average.selected.values())
     settings = {
-        "fit": dict(fit.settings),
-        "options": {name: to_json(getattr(problem, name)) for name in _OPTIONS},
-        "statements": statements_to_json(problem.statements),
-        "prior": _prior_to_json(problem.prior),
-        "has_own_summary": problem.summary is not None,
-        "resolution": problem.timeline.resolution,
-        "closers": list(problem.timeline.closers),
-        "dispersion": fit.dispersion,
-        "period": cycle and cycle.period,
-        "concentrations": to_json(fit.builder.concentrations),
-        "graph": to_json(fit.graph),
-        "graph_draws": to_json(list(fit.graph_draws)),
+        "fit": {name: to_json(value) for name, value in fit.settings.items()},
+        "options": {name: to_json(getattr(asked, name)) for name in _OPTIONS},
+        "statements": statements_to_json(asked.all_statements),
+        "prior": _prior_to_json(asked.prior),
+        "has_own_summary": asked.summary is not None,
+        "conventions": to_json(setting.timeline.conventions[:4]),
+        "period": setting.cycle and setting.cycle.period,
+        "block_length": setting.block_length,
+        "forms": fit.forms.tolist(),
+        "estimates": [estimate_to_json(model.estimate) for model in models],
+        "alternatives": [
+            [[share, structure_to_json(own)] for share, own in each] for each in average.alternatives.values()
+        ],
     }
     arrays = {name: getattr(fit, name).to_numpy() for name in _MATRICES}
-    if cycle is not None:
-        arrays |= {"period_anchor": np.array([cycle.anchor]), "slot_part": cycle.slot_part}
-    children = {name: frame_to_record(getattr(fit, name)) for name in (*_TABLES, "rates")}
-    children |= {"log": fit.log.to_record(), "models": _models_to_record(fit.builder.models(fit.graph))}
+    if setting.cycle is not None:
+        arrays |= {"period_anchor": np.array([setting.cycle.anchor]), "slot_part": setting.cycle.slot_part}
+    children = {name: frame_to_record(getattr(fit, name)) for name in (*_TABLES, "baselines", "rates")}
+    children["log"] = fit.log.to_record()
+    if asked.summary is not None or callable(asked.prior) or any(model.stored for model in models):
+        children["posteriors"] = posteriors_to_record([(model.states, model.posterior) for model in models])
     return Record("gem", arrays, settings, children)
 
 
 def from_record(record: Record, *, summary: Summary | None = None, prior: Prior | None = None) -> GEMFit:
     """Rebuild a fit. Its tables and samples need none of the user's functions; predictions need them passed in."""
+    record = from_version_1(record) if record.version == 1 else record
     saved, arrays = record.settings, record.arrays
     log = EventLog.from_record(record.children["log"])
-    problem = Problem(
-        timeline=lay_out(log, like=Conventions(saved["resolution"], tuple(saved["closers"]))),
-        statements=statements_from_json(saved["statements"]),
+    asked = Specification(
+        statements=by_effect(statements_from_json(saved["statements"]), log.labels),
         summary=(summary or partial(_missing, "summary")) if saved["has_own_summary"] else None,
         prior=(prior or partial(_missing, "prior"))
         if saved["prior"] == "function"
         else _prior_from_json(saved["prior"]),
         **{name: from_json(value) for name, value in saved["options"].items()},
     )
+    resolution, endings, lattices, heaps = from_json(saved["conventions"])
+    lattices = {label: Lattice(*own) for label, own in lattices.items()}
+    timeline = lay_out(log, like=Conventions(resolution, Endings(*endings), lattices, heaps, log.span_start.min()))
     cycle = saved["period"] and Cycle(saved["period"], arrays["period_anchor"][0], arrays["slot_part"])
-    builder, graph = ModelBuilder(problem, cycle, from_json(saved["concentrations"])), from_json(saved["graph"])
-    for (effect, parents), own in zip(graph.items(), _split(record.children["models"]), strict=True):
-        tally = Tally(own["states"], *(own[name] for name in _TALLY))
-        n_possible = len(tally.states) if saved["has_own_summary"] else number_of_states(parents)
-        inequalities = Inequalities(*(own[name] for name in _INEQUALITIES))
-        builder.built[effect, parents] = builder.assemble(
-            effect, parents, tally, (own["prior_count"], own["prior_duration"]), inequalities, n_possible
-        )
-    axes = {"index": pd.Index(log.labels, name="cause"), "columns": pd.Index(log.labels, name="effect")}
+    setting, index = Setting(timeline, asked, cycle, saved["block_length"]), pd.Index(log.labels, name="effect")
+    models = [LabelModel(setting, estimate_from_json(own)) for own in saved["estimates"]]
+    if "posteriors" in record.children:
+        stored = posteriors_from_record(record.children["posteriors"])
+        models = [replace(model, stored=own) for model, own in zip(models, stored, strict=True)]
+    alternatives = [[(share, structure_from_json(own)) for share, own in each] for each in saved["alternatives"]]
     fit = GEMFit(
         **{name: frame_from_record(record.children[name]) for name in _TABLES},
-        **{name: pd.DataFrame(arrays[name], **axes) for name in _MATRICES},
-        dispersion=saved["dispersion"],
-        settings=saved["fit"],
-        graph=graph,
-        graph_draws=from_json(saved["graph_draws"]),
-        builder=builder,
+        **{name: by_pair(log.labels, arrays[name]) for name in _MATRICES},
+        forms=pd.Series(saved["forms"], index, str, "form"),
+        baselines=frame_from_record(record.children["baselines"]).set_axis(index),
+        settings={name: from_json(value) for name, value in saved["fit"].items()},
+        _average=ModelAverage(setting, *(dict(zip(log.labels, own, strict=True)) for own in (models, alternatives))),  # type: ignore[arg-type]
     )
     vars(fit)["rates"] = frame_from_record(record.children["rates"])
     return fit
-
-
-def _models_to_record(models: tuple[LabelModel, ...]) -> Record:
-    """Join the labels' arrays end to end: a netCDF variable for each would make saving slow."""
-    arrays = [
-        {name: getattr(model.tally, name) for name in _TALLY}
-        | {name: getattr(model.inequalities, name) for name in _INEQUALITIES}
-        | {"prior_count": model.prior_count, "prior_duration": model.prior_duration}
-        for model in models
-    ]
-    settings = {
-        "shapes": {name: [own[name].shape for own in arrays] for name in arrays[0]},
-        "states": [to_json(model.tally.states) for model in models],
-    }
-    return Record(
-        "label_models", {name: np.concatenate([own[name].ravel() for own in arrays]) for name in arrays[0]}, settings
-    )
-
-
-def _split(record: Record) -> list[dict[str, Any]]:
-    models: list[dict[str, Any]] = [{"states": from_json(states)} for states in record.settings["states"]]
-    for name, shapes in record.settings["shapes"].items():
-        pieces = np.split(record.arrays[name], np.cumsum([np.prod(shape) for shape in shapes])[:-1])
-        for model, piece, shape in zip(models, pieces, shapes, strict=True):
-            model[name] = piece.reshape(shape).copy()
-    return models
 
 
 def _prior_to_json(prior: Prior | None) -> Any:

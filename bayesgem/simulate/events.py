@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from bayesgem.errors import InputError
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.prediction.simulation import Dynamics, Schedule, numbered, simulate
+from bayesgem.gem.model.structure import Structure
+from bayesgem.gem.prediction.schedules import numbered
+from bayesgem.gem.prediction.simulation import Variant
 from bayesgem.gem.states.cycle import Cycle
 from bayesgem.gem.states.summaries import Parents, Summary, level_names, windows_by_parent
-
-_MAX_EVENTS = 100_000_000
+from bayesgem.simulate.logs import check_size, check_streams, draw_log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,8 +204,7 @@ def events(
     ('A', 'B', 'C', 'D', 'E')
     """
     labels = model.labels
-    if n_streams < 1:
-        raise InputError(f"`n_streams` must be at least 1, not {n_streams}.")
+    check_streams(n_streams)
     if (rhythm is None) != (period is None):
         raise InputError("`rhythm` and `period` go together: give both, or neither.")
     for name, value in (("duration", duration), ("period", period), ("resolution", resolution)):
@@ -211,38 +212,24 @@ def events(
             raise InputError(f"`{name}` must be positive and finite, not {value!r}.")
     lengths = _table("duration", duration, n_streams, 1)[:, 0]
     n_parts = 1 if rhythm is None else len(np.atleast_1d(rhythm))
-    dynamics = Dynamics(
-        labels=labels,
-        parents=[model.windows(label) for label in labels],
-        rates=lambda label, state: model.rate(labels[label], state),
-        stream_multiplier=_table("activity", activity, n_streams, len(labels))[None],
-        part_multiplier=_table("rhythm", 1.0 if rhythm is None else rhythm, n_parts, len(labels))[None],
-        summary=model.summary,
-        resolution=resolution,
-        cycle=None if period is None else Cycle(period, 0.0, np.arange(n_parts)),
+    parts, level = (
+        _table("rhythm", 1.0 if rhythm is None else rhythm, n_parts, len(labels)),
+        _table("activity", activity, n_streams, len(labels)),
     )
-    if resolution is not None:
-        lengths = np.ceil(lengths / resolution - 1e-6) * resolution
-    schedule = Schedule(np.arange(n_streams), np.zeros(n_streams), lengths, since_anchor=np.zeros(n_streams))
-    drawn = simulate(dynamics, schedule, np.random.default_rng(seed), max_events=_MAX_EVENTS // n_streams)
-    if drawn.capped.any():
-        raise InputError(
-            f"A stream passed {_MAX_EVENTS // n_streams:,} events, its share of the {_MAX_EVENTS:,} that one call "
-            "may simulate. Lower the rates, `duration` or `n_streams`."
+    lowest = [min(own.values()) if isinstance(own, Mapping) else own for own in map(model.rates.get, labels)]
+    check_size(float(lengths @ level @ (parts.mean(axis=0) * lowest)))
+    cycle = None if period is None else Cycle(period, 0.0, np.arange(n_parts))
+    variants = [
+        Variant(
+            Structure(label, model.windows(label), period=cycle and 1.0),
+            np.zeros(1, int),
+            partial(model.rate, label),
+            own[None],
         )
-    order = slice(None) if resolution is None else np.lexsort((drawn.label, drawn.time, drawn.stream))
-    return EventLog(
-        labels=labels,
-        streams=numbered("s", n_streams),
-        stream_index=drawn.stream[order].astype(np.int32),
-        label_index=drawn.label[order],
-        times=drawn.time[order],
-        span_stream=np.arange(n_streams, dtype=np.int32),
-        span_start=np.zeros(n_streams),
-        # Spans are closed, so a rounded one ends on its last tick.
-        span_end=lengths if resolution is None else (np.rint(lengths / resolution) - 1) * resolution,
-        start_declared=np.ones(n_streams, bool),
-        end_declared=np.ones(n_streams, bool),
+        for label, own in zip(labels, parts.T[:, : n_parts * (cycle is not None)], strict=True)
+    ]
+    return draw_log(
+        variants, lengths, level, np.random.default_rng(seed), summary=model.summary, cycle=cycle, resolution=resolution
     )
 
 

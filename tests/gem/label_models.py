@@ -4,8 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesgem.gem.rates.inequalities import build_inequalities
-from bayesgem.gem.rates.label_model import LabelModel, Tally
+from bayesgem.gem.model.inequalities import build_inequalities
+from bayesgem.gem.model.old_label_model import LabelModel, Tally
 
 
 def lattice(parents):

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 from bayesgem import ConvergenceWarning, Inequality, LessLikely, MoreLikely
-from bayesgem.gem.rates import penalised_map as solver
-from bayesgem.gem.rates.expected_factor import log_expected_factor
-from bayesgem.gem.rates.inequalities import probability_obeyed
-from bayesgem.gem.rates.penalised_map import penalised_map
+from bayesgem.gem.model import penalised_map as solver
+from bayesgem.gem.model.expected_factor import log_expected_factor
+from bayesgem.gem.model.inequalities import probability_obeyed
+from bayesgem.gem.model.penalised_map import penalised_map
 from tests.gem.label_models import inequalities_on, lattice
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from bayesgem import Inequality, LessLikely, MoreLikely
 from bayesgem.gem.inference.model import numpyro_model
-from bayesgem.gem.rates.multipliers import posterior_mode
+from bayesgem.gem.model.multipliers import posterior_mode
 from tests.gem.label_models import label_model, uneven_counts
 
 OVERLAPPING = (

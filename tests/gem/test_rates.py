@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from bayesgem import Inequality, LessLikely, MoreLikely
-from bayesgem.gem.rates.estimates import rate_table
-from bayesgem.gem.rates.gibbs import draw_prior
-from bayesgem.gem.rates.multipliers import Parameters, stream_log_likelihood
+from bayesgem.gem.model.estimates import rate_table
+from bayesgem.gem.model.gibbs import draw_prior
+from bayesgem.gem.model.multipliers import Parameters, stream_log_likelihood
 from tests.gem.label_models import PAIRS, label_model, pair_quadrature, uneven_counts
 
 

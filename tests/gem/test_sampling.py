@@ -7,7 +7,7 @@ from scipy import stats
 from bayesgem import ConvergenceWarning, DataWarning, InputError, LessLikely, MoreLikely
 from bayesgem.gem.inference import inference_data, samplers
 from bayesgem.gem.inference.sampling import sample
-from bayesgem.gem.rates.estimates import rate_table
+from bayesgem.gem.model.estimates import rate_table
 from tests.gem.label_models import PAIRS, label_model, pair_quadrature, uneven_counts
 
 

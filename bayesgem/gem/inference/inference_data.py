@@ -1,29 +1,48 @@
 """Package posterior draws as labelled ArviZ data."""
 
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from importlib.util import find_spec
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.core import indexing
 
 from bayesgem import __version__
+from bayesgem.display import short
 from bayesgem.errors import DataWarning
-from bayesgem.gem.rates.label_model import LabelModel, total_by
-from bayesgem.gem.rates.multipliers import Parameters, stream_log_likelihood
+from bayesgem.gem.arrays import owners, total_by
+from bayesgem.gem.model.label_model import LabelModel
+from bayesgem.gem.model.posterior import Posterior
 
 MAX_LOG_LIKELIHOODS = 200_000_000
-# Draws times streams in one block, which keeps temporary arrays within the processor's cache.
-_BLOCK = 1_000_000
+# Draws times entries of a design in one block of work, which keeps temporary arrays small.
+_BLOCK = 4_000_000
 
 
 def cell_names(models: Sequence[LabelModel]) -> list[str]:
-    """Name each rate by its label and state, such as ``"D | A, B"``, or ``"D"`` with no parent active."""
-    cells = [(model.effect, state) for model in models for state in model.tally.states]
-    names = [effect if state == () else f"{effect} | {_plain(state)}" for effect, state in cells]
-    # Labels with commas or bars can make two plain names equal.
-    return names if len(set(names)) == len(names) else [f"{effect!r} | {state!r}" for effect, state in cells]
+    """Name each rate, such as ``"D"`` with no parent active, ``"D | A, B"``, or ``"D | trigger A 0 to 2"``."""
+    cells = [
+        (model.effect, name, at >= len(model.states)) for model in models for at, name in enumerate(model.rate_names)
+    ]
+    names = [
+        effect if name == () else f"{effect} | {term_name(name) if is_term else _plain(name)}"
+        for effect, name, is_term in cells
+    ]
+    # Labels with commas or bars, and delays that differ in a late digit, can make two plain names equal.
+    times = Counter(names)
+    return [
+        name if times[name] == 1 else f"{effect!r} | {own!r}"
+        for name, (effect, own, _) in zip(names, cells, strict=True)
+    ]
+
+
+def term_name(term: Any) -> str:
+    kind, cause, lower, upper = term
+    return f"{kind} {cause} {short(lower)} to {short(upper)}"
 
 
 def _plain(state: Hashable) -> str:
@@ -32,32 +51,35 @@ def _plain(state: Hashable) -> str:
 
 def to_inference_data(
     models: Sequence[LabelModel],
-    streams: Sequence[str],
-    posterior: Sequence[Parameters],
-    prior: Sequence[Parameters],
+    posterior: Sequence[np.ndarray],
+    prior: Sequence[np.ndarray],
     stats: Mapping[str, np.ndarray],
     attrs: Mapping[str, Any],
 ) -> Any:
-    """Build the groups from each label's draws, whose leading axes are (chains, draws)."""
+    """Build the groups from each label's draws, (chains, draws, parameters)."""
     attrs = {**attrs, "inference_library": "bayesgem", "inference_library_version": __version__}
-    observed = np.flatnonzero(total_by(models[0].tally.stream, models[0].tally.duration, len(streams)))
-    stream_names = {"stream": [streams[index] for index in observed.tolist()]}
+    timeline, posteriors = models[0].setting.timeline, [model.posterior for model in models]
+    observed = np.unique(timeline.span_stream)
+    streams = {"stream": [timeline.log.streams[index] for index in observed.tolist()]}
+    events = sum(
+        total_by(owners(own.design.stream_offset), own.likelihood.block_counts, timeline.n_streams)
+        for own in posteriors
+    )
+    count, duration = map(np.concatenate, zip(*(model.counts_and_durations for model in models), strict=True))
+    data = {"count": ("cell", np.rint(count).astype(np.int64)), "duration": ("cell", duration)}
     groups = {
         "posterior": _parameter_group(models, posterior),
         "prior": _parameter_group(models, prior),
         "sample_stats": _with_draw_numbers({name: (("chain", "draw"), values) for name, values in stats.items()}, {}),
         "observed_data": xr.Dataset(
-            {
-                "events": ("stream", np.sum([model.stream_counts[observed] for model in models], 0, np.int64)),
-                "count": ("cell", np.concatenate([model.tally.counts for model in models]).astype(np.int64)),
-                "duration": ("cell", np.concatenate([model.tally.durations for model in models])),
-            },
-            {**stream_names, "cell": cell_names(models)},
+            {"events": ("stream", np.asarray(events, np.int64)[observed]), **data},
+            {**streams, "cell": cell_names(models)},
         ),
     }
     if (size := stats["diverging"].size * len(observed)) <= MAX_LOG_LIKELIHOODS:
-        events = (("chain", "draw", "stream"), _log_likelihood(models, posterior, observed))
-        groups["log_likelihood"] = _with_draw_numbers({"events": events}, stream_names)
+        lazy = indexing.LazilyIndexedArray(_LogLikelihood(posteriors, posterior, observed))
+        group = _with_draw_numbers({"events": (("chain", "draw", "stream"), lazy)}, streams)
+        groups["log_likelihood"] = xr.open_dataset([group], engine=_Unread)  # type: ignore[arg-type]
     else:
         warnings.warn(
             f"The log_likelihood group is left out: it would hold {size:,} numbers, and the limit is "
@@ -69,36 +91,61 @@ def to_inference_data(
     return _for_installed_arviz(groups, attrs)
 
 
-def _parameter_group(models: Sequence[LabelModel], draws: Sequence[Parameters]) -> xr.Dataset:
-    variables = {"rate": (("chain", "draw", "cell"), np.concatenate([own.rate for own in draws], axis=-1))}
-    coords = {"cell": cell_names(models)}
-    if periodic := [(model, own) for model, own in zip(models, draws, strict=True) if model.part_concentration]:
-        multipliers = np.concatenate([own.part_multiplier for _, own in periodic], axis=-1)
-        variables["part_multiplier"] = (("chain", "draw", "baseline"), multipliers)
-        coords["baseline"] = [f"{model.effect} | part {part}" for model, _ in periodic for part in range(model.n_parts)]
-    return _with_draw_numbers(variables, coords)
+def _parameter_group(models: Sequence[LabelModel], draws: Sequence[np.ndarray]) -> xr.Dataset:
+    profiles = [(model.effect, own) for model in models for own in model.structure.profiles]
+    coords = {
+        "cell": cell_names(models),
+        "profile": [f"{effect} | {own.name} {at}" for effect, own in profiles for at in range(own.size)],
+        "baseline": [f"{model.effect} | part {at}" for model in models for at in range(model.sizes[2])],
+    }
+    split = [np.split(own, np.cumsum(model.sizes)[:-1], axis=-1) for model, own in zip(models, draws, strict=True)]
+    variables = {
+        site: (("chain", "draw", plate), np.concatenate([own[at] for own in split], axis=-1))
+        for at, (site, plate) in enumerate(zip(("rate", "multiplier", "part_multiplier"), coords, strict=True))
+        if coords[plate]
+    }
+    return _with_draw_numbers(variables, {plate: names for plate, names in coords.items() if names})
 
 
-def _with_draw_numbers(variables: Mapping[str, tuple[Any, np.ndarray]], coords: Mapping[str, list[str]]) -> xr.Dataset:
+def _with_draw_numbers(variables: Mapping[str, tuple[Any, Any]], coords: Mapping[str, list[str]]) -> xr.Dataset:
     chains, draws = next(iter(variables.values()))[1].shape[:2]
     return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws), **coords})
 
 
-def _log_likelihood(models: Sequence[LabelModel], posterior: Sequence[Parameters], observed: np.ndarray) -> np.ndarray:
-    """The data terms alone, per stream. Its multipliers are integrated out, as leaving that stream out requires."""
-    chains, draws, _ = posterior[0].rate.shape
-    total = np.zeros((chains * draws, models[0].n_streams))
-    step = max(_BLOCK // total.shape[1], 200)
-    for model, own in zip(models, posterior, strict=True):
-        rate, parts = (values.reshape(len(total), -1) for values in own)
-        for block in (slice(first, first + step) for first in range(0, len(total), step)):
-            total[block] += stream_log_likelihood(model, Parameters(rate[block], parts[block]))
-    return total[:, observed].reshape(chains, draws, -1)
+class _LogLikelihood(BackendArray):
+    """The data terms alone, per stream, with its multipliers integrated out, as leaving that stream out requires.
+
+    They cost more than the draws and are seldom used, so they are worked out when they are first read.
+    """
+
+    def __init__(self, posteriors: Sequence[Posterior], draws: Sequence[np.ndarray], observed: np.ndarray) -> None:
+        self.posteriors, self.draws, self.observed = posteriors, draws, observed
+        self.shape, self.dtype = (*draws[0].shape[:2], len(observed)), np.dtype(float)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        chosen, streams = [own[key[:2]] for own in self.draws], self.observed[key[2]]
+        total = np.zeros((chosen[0][..., 0].size, *np.shape(streams)))
+        for posterior, own in zip(self.posteriors, chosen, strict=True):
+            values, step = own.reshape(len(total), -1), max(_BLOCK // max(len(posterior.design.duration), 1), 8)
+            for block in (slice(first, first + step) for first in range(0, len(total), step)):
+                total[block] += posterior.stream_log_likelihood(values[block])[:, streams]
+        return total.reshape((*chosen[0].shape[:-1], *np.shape(streams)))
+
+
+class _Unread(BackendEntrypoint):
+    """Lets xarray keep the values of a lazy dataset once they have been read."""
+
+    def open_dataset(self, filename_or_obj: Any, *, drop_variables: Any = None) -> xr.Dataset:
+        return filename_or_obj[0]
 
 
 def _for_installed_arviz(groups: Mapping[str, Any], attrs: Mapping[str, Any]) -> Any:
     """ArviZ 1 works on xarray's own `DataTree`; earlier versions have a container of their own."""
-    if find_spec("arviz") is not None:
+    # ArviZ 0.23 cannot be imported where the home folder is read-only.
+    with suppress(ImportError, OSError):
         import arviz
 
         if arviz.__version__.startswith("0."):

@@ -1,154 +1,191 @@
-"""The posterior of a fitted graph as a NumPyro model, and the likelihood that it shares with the built-in samplers."""
+"""The posterior of a fitted graph as a NumPyro model."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from scipy.sparse import csr_array
 
-from bayesgem.gem.rates.hinges import Hinges
-from bayesgem.gem.rates.label_model import LabelModel
-from bayesgem.gem.rates.multipliers import Parameters, posterior_mode, stream_log_likelihood
+from bayesgem.gem.arrays import owners, running, total_by
+from bayesgem.gem.model.design import mixed_rates
+from bayesgem.gem.model.hinges import Hinges
+from bayesgem.gem.model.label_model import LabelModel
+from bayesgem.gem.model.posterior import Posterior
 
 # Streams without multipliers are one stream whose multiplier has this concentration, which makes it exactly 1.
 _CERTAIN = 1e24
+# The sites of the multipliers, with their plates, in the order of the variables after the rates.
+MULTIPLIERS = {"multiplier": "profile", "part_multiplier": "baseline"}
+
+HingeArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-class Likelihood(NamedTuple):
-    """The log-likelihood of the variables, which are all rates and then all parts' multipliers, about a centre.
+class Sums(NamedTuple):
+    """Sparse sums: entry k adds ``weight[k]`` times input ``source[k]`` to output ``target[k]``, which is sorted."""
+
+    source: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray
+
+    def of(self, values: jax.Array, size: int) -> jax.Array:
+        return jax.ops.segment_sum(self.weight * values[self.source], self.target, size, indices_are_sorted=True)
+
+
+class ModelData(NamedTuple):
+    """The priors and the designs of some labels, about a centre.
 
     A log of a million events has a log-likelihood whose last digit in float32 is larger than the differences that a
     sampler must see. Measured from a centre near the mode, every term is small.
 
     Attributes
     ----------
-    centre, events : shape (variables,)
-    expected : shape (variables,)
-        Events expected at the centre, for the rates of labels without multipliers; 0 for the others.
-    entry_rate, entry_part, entry_stream, entry_share : shape (entries,)
-        For labels with multipliers: an entry's two variables (-1 for none), its stream's number among those of all
-        labels, and its expected events over the stream's concentration plus expected events.
-    stream_power : shape (streams,)
+    prior_shape, prior_duration, centre, events : shape (variables,)
+    cells : Sums
+        From the variables' log ratios to those of the cells. `cell_count` is 1 for each.
+    spells : Sums
+        From the monomials' growth to each spell's, relative to its concentration plus expected events.
+    spell_power : shape (spells,)
         Concentration plus events.
+    mixed : Sums
+        From the variables' growth to that of the rate at each event that several share. `mixed_count` is 1 for each.
     """
 
+    prior_shape: np.ndarray
+    prior_duration: np.ndarray
     centre: np.ndarray
     events: np.ndarray
-    expected: np.ndarray
-    entry_rate: np.ndarray
-    entry_part: np.ndarray
-    entry_stream: np.ndarray
-    entry_share: np.ndarray
-    stream_power: np.ndarray
+    cells: Sums
+    cell_count: np.ndarray
+    monomial_cell: np.ndarray
+    monomial_rate: np.ndarray
+    spells: Sums
+    spell_power: np.ndarray
+    mixed: Sums
+    mixed_count: np.ndarray
 
 
-def log_likelihood_ratio(likelihood: Likelihood, variables: jax.Array) -> jax.Array:
-    """The log-likelihood at the variables minus that at the centre, with the streams' multipliers integrated out."""
-    ratio = jnp.maximum(variables / likelihood.centre, jnp.finfo(variables.dtype).tiny)
-    total = jnp.sum(likelihood.events * jnp.log(ratio) - likelihood.expected * (ratio - 1))
-    if len(likelihood.stream_power) == 0:
+def event_model(
+    data: ModelData, penalties: Mapping[str, HingeArrays], n_multipliers: Sequence[int] = (0, 0), constant: float = 0.0
+) -> None:
+    """Gamma priors, the likelihood of the events, and a factor per statement; see docs/numpyro.md for the sites."""
+    # Fresh copies, since JAX ties an array object to the precision under which it first saw it.
+    data, penalties = jax.tree.map(lambda own: np.array(own) if isinstance(own, np.ndarray) else own, (data, penalties))
+    n_rates = len(data.centre) - sum(n_multipliers)
+    with numpyro.plate("cell", n_rates):
+        variables = jnp.asarray(
+            numpyro.sample("rate", dist.Gamma(data.prior_shape[:n_rates], data.prior_duration[:n_rates]))
+        )
+    for (site, plate), size in zip(MULTIPLIERS.items(), n_multipliers, strict=True):
+        if size:
+            own = slice(len(variables), len(variables) + size)
+            # On the log scale the prior's mode is a multiplier of 1, so the MAP rates keep their meaning.
+            prior = dist.TransformedDistribution(
+                dist.Gamma(data.prior_shape[own], data.prior_duration[own]), dist.transforms.ExpTransform().inv
+            )
+            with numpyro.plate(plate, size):
+                logs = numpyro.sample(f"log_{site}", prior)
+            variables = jnp.append(variables, numpyro.deterministic(site, jnp.exp(logs)))
+    # The constant is left out where adding it would round away what a sampler needs.
+    kept = abs(constant) * jnp.finfo(variables.dtype).eps < 1e-2
+    numpyro.factor("events", _log_likelihood_ratio(data, variables) + constant * bool(kept))
+    for name, (columns, coefficients, offset) in penalties.items():
+        numpyro.factor(name, -jnp.sum(jax.nn.relu(-jnp.sum(coefficients * variables[columns], axis=1) - offset)))
+
+
+def _log_likelihood_ratio(data: ModelData, variables: jax.Array) -> jax.Array:
+    """The log-likelihood at the variables minus that at the centre, with the spells' multipliers integrated out."""
+    ratio = jnp.maximum(variables / data.centre, jnp.finfo(variables.dtype).tiny)
+    logs = jnp.log(ratio)
+    growth = jnp.expm1(data.cells.of(logs, len(data.cell_count))[data.monomial_cell] + logs[data.monomial_rate])
+    total = jnp.sum(data.events * logs) - jnp.sum(
+        data.spell_power * jnp.log1p(data.spells.of(growth, len(data.spell_power)))
+    )
+    if len(data.mixed_count) == 0:
         return total
-    excess = likelihood.entry_share * (ratio[likelihood.entry_rate] * jnp.append(ratio, 1.0)[likelihood.entry_part] - 1)
-    growth = jax.ops.segment_sum(excess, likelihood.entry_stream, len(likelihood.stream_power), indices_are_sorted=True)
-    return total - jnp.sum(likelihood.stream_power * jnp.log1p(growth))
-
-
-def hinge_penalty(hinges: tuple[np.ndarray, np.ndarray, np.ndarray], rate: jax.Array) -> jax.Array:
-    """The penalty of the three arrays of a `Hinges`."""
-    columns, coefficients, constant = hinges
-    return jnp.sum(jax.nn.relu(-jnp.sum(coefficients * rate[columns], axis=1) - constant))
-
-
-def variable_indices(models: Sequence[LabelModel]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Where each label's rates and its parts' multipliers, if it has any, lie among the variables."""
-    sizes = [len(model.tally.states) for model in models]
-    sizes += [0 if model.part_concentration is None else model.n_parts for model in models]
-    blocks = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    return list(zip(blocks[: len(models)], blocks[len(models) :], strict=True))
-
-
-def as_variables(models: Sequence[LabelModel], values: Sequence[Parameters]) -> np.ndarray:
-    """Join one value per rate and per part of each label into an array of shape (..., variables)."""
-    parts = [own[1] for model, own in zip(models, values, strict=True) if model.part_concentration is not None]
-    return np.concatenate([*(own[0] for own in values), *parts], axis=-1)
-
-
-def gamma_priors(models: Sequence[LabelModel]) -> tuple[np.ndarray, np.ndarray]:
-    """The shape and the rate of each variable's prior."""
-    parts = [np.full(model.n_parts, model.part_concentration or 1.0) for model in models]
-    return (
-        as_variables(models, [Parameters(model.prior_count, own) for model, own in zip(models, parts, strict=True)]),
-        as_variables(models, [Parameters(model.prior_duration, own) for model, own in zip(models, parts, strict=True)]),
+    return total + jnp.sum(
+        data.mixed_count * jnp.log(data.mixed.of(ratio, len(data.mixed_count)) + 1 - data.mixed_count)
     )
 
 
-def build_likelihood(models: Sequence[LabelModel], centres: Sequence[Parameters]) -> Likelihood:
-    """Flatten the labels' tallies around the given positive centres."""
-    centre = as_variables(models, centres)
-    count = as_variables(models, [Parameters(model.tally.counts, model.part_counts) for model in models])
-    expected, none = np.zeros(len(centre)), np.zeros(0, np.int32)
-    tables, n_streams = [(none, none, none, np.zeros(0), np.zeros(0))], 0
-    for model, own, (rates, parts) in zip(models, centres, variable_indices(models), strict=True):
-        if not model.has_multipliers:
-            expected[rates] = own.rate * model.tally.durations
-            continue
-        durations, events, concentration = model.durations_by_stream, model.stream_counts, model.stream_concentration
-        if concentration is None:
-            durations, events, concentration = csr_array(durations.sum(axis=0)[None]), events.sum()[None], _CERTAIN
-        entries, intensity = durations.tocoo(), own.intensities()
-        state, part = np.divmod(entries.col, model.n_baselines)
-        share = entries.data * intensity[entries.col] / (concentration + durations @ intensity)[entries.row]
-        part_variable = parts[part] if len(parts) else np.full(len(part), -1)
-        tables.append((rates[state], part_variable, n_streams + entries.row, share, concentration + events))
-        n_streams += len(events)
-    rate, part, stream, share, power = map(np.concatenate, zip(*tables, strict=True))
-    rate, part, stream = (index.astype(np.int32) for index in (rate, part, stream))
-    return Likelihood(centre, count, expected, rate, part, stream, share, power)
-
-
 def numpyro_model(models: Sequence[LabelModel]) -> Callable[[], None]:
-    """Return a model without arguments; see docs/numpyro.md for its sites."""
-    centres = [posterior_mode(model, of_logs=True, tolerance=1e-2) for model in models]
-    likelihood = build_likelihood(models, centres)
-    at_centre = sum(stream_log_likelihood(model, own).sum() for model, own in zip(models, centres, strict=True))
-    shape, duration = gamma_priors(models)
-    n_cells = sum(len(model.tally.states) for model in models)
+    """Return `event_model` for all labels, without arguments."""
+    sizes = np.array([own.sizes for own in models])
+    blocks = np.split(np.arange(sizes.sum()), sizes.T.cumsum()[:-1])
+    columns = [np.concatenate(blocks[at :: len(models)]) for at in range(len(models))]
+    posteriors = [own.posterior for own in models]
     penalties = {
-        f"penalty[{model.effect}]{suffix}": (rates[hinges.columns], hinges.coefficients, hinges.constant)
-        for model, (rates, _) in zip(models, variable_indices(models), strict=True)
-        for suffix, hinges in _penalties(model).items()
+        f"penalty[{model.effect}]{suffix}": (own[hinges.columns], hinges.coefficients, hinges.constant)
+        for model, own in zip(models, columns, strict=True)
+        for suffix, hinges in _penalties(model.posterior).items()
     }
-
-    def model() -> None:
-        """Gamma priors, the likelihood of the events, and a factor per statement."""
-        # Fresh copies, since JAX ties an array object to the precision under which it first saw it.
-        own, prior_shape, prior_duration, hinges = jax.tree.map(np.array, (likelihood, shape, duration, penalties))
-        with numpyro.plate("cell", n_cells):
-            rate = jnp.asarray(numpyro.sample("rate", dist.Gamma(prior_shape[:n_cells], prior_duration[:n_cells])))
-        variables = rate
-        if len(shape) > n_cells:
-            # On the log scale the prior's mode is a multiplier of 1, so the MAP rates keep their meaning.
-            prior = dist.Gamma(prior_shape[n_cells:], prior_duration[n_cells:])
-            on_logs = dist.TransformedDistribution(prior, dist.transforms.ExpTransform().inv)
-            with numpyro.plate("baseline", len(shape) - n_cells):
-                logs = numpyro.sample("log_part_multiplier", on_logs)
-            variables = jnp.append(rate, numpyro.deterministic("part_multiplier", jnp.exp(logs)))
-        # The constant is left out where adding it would round away what the sampler needs.
-        constant = at_centre if abs(at_centre) * jnp.finfo(rate.dtype).eps < 1e-2 else 0.0
-        numpyro.factor("events", log_likelihood_ratio(own, variables) + constant)
-        for name, arrays in hinges.items():
-            numpyro.factor(name, -hinge_penalty(arrays, rate))
-
-    return model
+    constant = sum(own.likelihood.at(own.centre).log_likelihood for own in posteriors)
+    data = model_data(posteriors, columns, [own.centre for own in posteriors])
+    return partial(event_model, data, penalties, tuple(sizes.sum(axis=0)[1:].tolist()), constant)
 
 
-def _penalties(model: LabelModel) -> dict[str, Hinges]:
+def model_data(
+    posteriors: Sequence[Posterior], columns: Sequence[np.ndarray], centres: Sequence[np.ndarray]
+) -> ModelData:
+    """Join the labels, each of which has some `columns` among the variables."""
+    parts = [_label_data(*own) for own in zip(posteriors, columns, centres, strict=True)]
+    order = np.argsort(np.concatenate(columns))
+    n_cells, n_monomials, n_spells, n_mixed = (
+        running(np.array([len(getattr(own, name)) for own in parts]))
+        for name in ("cell_count", "monomial_cell", "spell_power", "mixed_count")
+    )
+    shifted = [
+        own._replace(
+            cells=own.cells._replace(target=own.cells.target + n_cells[at]),
+            monomial_cell=own.monomial_cell + n_cells[at],
+            spells=Sums(own.spells.source + n_monomials[at], own.spells.target + n_spells[at], own.spells.weight),
+            mixed=own.mixed._replace(target=own.mixed.target + n_mixed[at]),
+        )
+        for at, own in enumerate(parts)
+    ]
+    joined: Any = jax.tree.map(
+        lambda *arrays: np.concatenate(arrays).astype(np.int32 if arrays[0].dtype.kind == "i" else float), *shifted
+    )
+    return ModelData(*(own[order] for own in joined[:4]), *joined[4:])
+
+
+def _label_data(posterior: Posterior, columns: np.ndarray, centre: np.ndarray) -> ModelData:
+    design, point, a = posterior.design, posterior.likelihood.at(centre), posterior.concentration
+    source, spell, amount = (
+        design.monomial,
+        owners(design.block_offset),
+        design.duration * point.products[design.monomial],
+    )
+    count, expected = posterior.likelihood.block_counts, point.expected
+    if a is None:
+        amount, a = total_by(source, amount, len(point.products)), _CERTAIN
+        source, spell, count, expected = (
+            np.arange(len(amount)),
+            np.zeros(len(amount), int),
+            count.sum()[None],
+            expected.sum()[None],
+        )
+    event = owners(design.mixed_offset)
+    shares = design.mixed_weight * centre[design.mixed_rate] / mixed_rates(design, centre)[event]
+    return ModelData(
+        *(posterior.shape, posterior.rate, centre, posterior.likelihood.counts),
+        cells=Sums(columns[design.cell_factor], owners(design.cell_offset), np.ones(len(design.cell_factor))),
+        cell_count=np.ones(len(design.cell_offset) - 1),
+        monomial_cell=design.monomial_cell,
+        monomial_rate=columns[design.monomial_rate],
+        spells=Sums(source, spell, amount / (a + expected)[spell]),
+        spell_power=a + count,
+        mixed=Sums(columns[design.mixed_rate], event, shares),
+        mixed_count=np.ones(len(design.mixed_block)),
+    )
+
+
+def _penalties(posterior: Posterior) -> dict[str, Hinges]:
     """A label's hinges per statement, by the suffix of their site's name; pooled statements are one penalty."""
-    inequalities, hinges = model.inequalities, model.inequalities.hinges
+    inequalities, hinges = posterior.inequalities, posterior.inequalities.hinges
     source = inequalities.source[inequalities.weight > 0]
     if not inequalities.group.any() and len(source) > 1:
         return {"": hinges}

@@ -2,19 +2,19 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import ndtri
 
 from bayesgem.arguments import one_of, whole_number
 from bayesgem.errors import ConvergenceWarning, InputError
 from bayesgem.gem.inference.inference_data import cell_names, to_inference_data
-from bayesgem.gem.inference.samplers import Run, run_nuts, run_svi
-from bayesgem.gem.rates.gibbs import draw_parameters, draw_prior
-from bayesgem.gem.rates.label_model import LabelModel
-from bayesgem.gem.rates.multipliers import Parameters
+from bayesgem.gem.model.gibbs import draw_prior, sampler
+from bayesgem.gem.model.label_model import LabelModel
+from bayesgem.parallel import run_tasks
+from bayesgem.progress import progress_bar
 
 METHODS = ("auto", "nuts", "svi")
 MAX_NUMBERS = 500_000_000
@@ -29,65 +29,65 @@ _COMBINE: dict[str, Any] = {
     "acceptance_rate": np.mean,
     "step_size": np.min,
 }
+# The streams' multipliers are renewed less often beyond this cost, but at least once in so many draws.
+_COST_PER_DRAW, _LONGEST_STRIDE = 100_000, 5
 _LEAST_ESS_PER_CHAIN = 25
 _MOST_R_HAT = 1.05
 
 
 def sample(
-    models: Sequence[LabelModel],
-    streams: Sequence[str],
-    draws: int = 1000,
-    *,
-    chains: int = 4,
-    method: str = "auto",
-    seed: int = 0,
+    models: Sequence[LabelModel], draws: int, *, chains: int, method: str, seed: int, progress: bool | None = None
 ) -> Any:
-    """Sample the rates, and return ArviZ data with `converged`, `divergences`, `max_r_hat` and `min_ess` in `attrs`.
-
-    Parameters
-    ----------
-    streams : sequence of str
-        The names of the streams that the tallies number.
-    method : {"auto", "nuts", "svi"}
-        "auto" draws from Gammas wherever they are exact: directly, or in turn with the multipliers (Gibbs). It uses
-        NUTS for the labels whose rates are under a penalty.
-    """
+    """Sample the parameters; the ArviZ data have `converged`, `divergences`, `max_r_hat` and `min_ess` in `attrs`."""
     one_of("method", method, METHODS)
-    for name, value, least in (("draws", draws, 1), ("chains", chains, 1), ("seed", seed, 0)):
-        whole_number(name, value, least)
-    if (size := draws * chains * sum(map(_n_variables, models))) > MAX_NUMBERS:
+    draws, chains, seed = (
+        whole_number(*own) for own in (("draws", draws, 1), ("chains", chains, 1), ("seed", seed, 0))
+    )
+    if (size := draws * chains * sum(sum(model.sizes) for model in models)) > MAX_NUMBERS:
         raise InputError(f"These draws would hold {size:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer.")
 
-    rng = np.random.default_rng(seed)
-    by_gradient = [model for model in models if method != "auto" or len(model.inequalities.hinges)]
-    drawn: dict[LabelModel, Parameters] = {}
-    runs: list[Run] = []
-    for batch in _batches(by_gradient):
-        runs.append((run_svi if method == "svi" else run_nuts)(batch, int(draws), chains, rng))
-        drawn.update(zip(batch, runs[-1].parameters, strict=True))
-    for model in models:
-        if model not in drawn:
-            own = [draw_parameters(model, draws, rng) for _ in range(chains)]
-            drawn[model] = Parameters(*map(np.stack, zip(*own, strict=True)))
-    posterior = [drawn[model] for model in models]
-    prior = [Parameters(*(values[None] for values in draw_prior(model, draws * chains, rng))) for model in models]
+    rng, posterior, prior, runs = np.random.default_rng(seed), [], [], []
+    tasks = zip(models, rng.spawn(len(models)), strict=True)
+    with progress_bar(len(models) * (1 if method == "auto" else 2), "sampling", progress) as bar:
+        for own, before in run_tasks(partial(_draw, draws, chains, method == "auto"), tasks, None, is_large=True):
+            posterior += own
+            prior.append(before)
+            bar.update()
+        for batch in _batches(models) if method != "auto" else ():
+            from bayesgem.gem.inference.samplers import run_nuts, run_svi
+
+            runs.append(
+                (run_svi if method == "svi" else run_nuts)([own.posterior for own in batch], draws, chains, rng)
+            )
+            posterior += runs[-1].draws
+            bar.update(len(batch))
 
     stats = {"diverging": np.zeros((chains, draws), bool)}
-    if runs and method != "svi":
+    if method == "nuts":
         stats = {name: combine([run.stats[name] for run in runs], axis=0) for name, combine in _COMBINE.items()}
-    is_chain = [method == "nuts" or (method == "auto" and not model.is_conjugate) for model in models]
+    is_chain = [method == "nuts" or (method == "auto" and not model.posterior.is_conjugate) for model in models]
     report = _diagnose(models, posterior, is_chain, int(stats["diverging"].sum()), all(run.settled for run in runs))
-    return to_inference_data(models, streams, posterior, prior, stats, {"method": method, "seed": seed, **report})
+    # A netCDF attribute holds no integer beyond 64 bits.
+    return to_inference_data(
+        models, posterior, prior, stats, {"method": method, "seed": seed if seed < 2**63 else str(seed), **report}
+    )
 
 
-def _n_variables(model: LabelModel) -> int:
-    return len(model.tally.states) + (model.part_concentration is not None) * model.n_parts
+def _draw(
+    draws: int, chains: int, with_posterior: bool, model: LabelModel, rng: np.random.Generator
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Draw a label's prior, and its posterior if that is not left to NumPyro."""
+    prior = draw_prior(model.posterior, draws * chains, rng)[None]
+    if not with_posterior:
+        return [], prior
+    chain = sampler(model.posterior, min(model.posterior.cost // _COST_PER_DRAW + 1, _LONGEST_STRIDE))
+    return [np.stack([chain(draws, rng) for _ in range(chains)])], prior
 
 
 def _batches(models: Sequence[LabelModel]) -> Iterator[list[LabelModel]]:
     batch: list[LabelModel] = []
     for model in models:
-        if batch and sum(map(_n_variables, [*batch, model])) > _BATCH:
+        if batch and sum(sum(own.sizes) for own in (*batch, model)) > _BATCH:
             yield batch
             batch = []
         batch.append(model)
@@ -96,10 +96,10 @@ def _batches(models: Sequence[LabelModel]) -> Iterator[list[LabelModel]]:
 
 
 def _diagnose(
-    models: Sequence[LabelModel], posterior: Sequence[Parameters], is_chain: list[bool], divergences: int, settled: bool
+    models: Sequence[LabelModel], posterior: Sequence[np.ndarray], is_chain: list[bool], divergences: int, settled: bool
 ) -> dict[str, float]:
     """Report the worst rate among those drawn by a Markov chain; independent draws have nothing to converge to."""
-    chains, draws, _ = posterior[0].rate.shape
+    chains, draws, _ = posterior[0].shape
     r_hat, ess, faults = 1.0, float(chains * draws), []
     if any(is_chain) and draws < 4:
         r_hat, ess = np.nan, np.nan
@@ -107,7 +107,9 @@ def _diagnose(
     elif any(is_chain):
         checked = [index for index, chained in enumerate(is_chain) if chained]
         names = cell_names([models[index] for index in checked])
-        r_hats, sizes = np.concatenate([_r_hat_and_ess(posterior[index].rate) for index in checked], axis=1)
+        r_hats, sizes = np.concatenate(
+            [_r_hat_and_ess(posterior[index][..., : models[index].n_rates]) for index in checked], axis=1
+        )
         r_hat, ess = float(r_hats.max()), float(sizes.min())
         if not r_hat <= _MOST_R_HAT:
             faults.append(f"R-hat is {r_hat:.2f} for {names[r_hats.argmax()]!r}")
@@ -128,6 +130,8 @@ def _diagnose(
 
 def _r_hat_and_ess(rate: np.ndarray) -> np.ndarray:
     """Split R-hat and effective sample size of draws (chains, draws, states), on normal scores of their ranks."""
+    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+
     flat = rate.reshape(-1, rate.shape[-1]).T
     scores: np.ndarray = np.empty(flat.shape)
     np.put_along_axis(scores, np.argsort(flat), ndtri((np.arange(flat.shape[1]) + 0.5) / flat.shape[1]), axis=1)

@@ -127,7 +127,7 @@ class EventLog:
                 f"Its streams are {listed(self.streams)}."
             )
         is_kept = np.array([stream in wanted for stream in self.streams])
-        return self._subset(is_kept[self.stream_index], is_kept[self.span_stream])
+        return self.subset(is_kept[self.stream_index], is_kept[self.span_stream])
 
     def between(self, start: object = None, end: object = None) -> "EventLog":
         """Return the part from `start` to `end`, both included. Streams that were not observed then are left out."""
@@ -143,7 +143,7 @@ class EventLog:
             start_declared=self.start_declared | (self.span_start < first),
             end_declared=self.end_declared | (self.span_end > last),
         )
-        return cut._subset((self.times >= first) & (self.times <= last), is_observed)
+        return cut.subset((self.times >= first) & (self.times <= last), is_observed)
 
     def to_time(self, value: object) -> Any:
         """Return a user's instant as a scalar that compares with `times`."""
@@ -157,7 +157,7 @@ class EventLog:
         is_exact = self.times.dtype.kind == "i" and number == int(number) and abs(number) < 2**63
         return np.int64(number) if is_exact else np.float64(number)
 
-    def to_length(self, value: object) -> float:
+    def to_length(self, value: object, *, or_zero: bool = False) -> float:
         """Return a window or duration ("4h", a Timedelta, or a number of time units) in the log's time unit."""
         length = _to_number(value)
         if length is None and self.time_unit is None:
@@ -167,7 +167,7 @@ class EventLog:
             )
         if length is None:
             length = read_duration(value) / self.time_unit
-        if length <= 0:
+        if length < 0 or (length == 0 and not or_zero):
             raise InputError(f"A window or duration must be positive, not {value!r}.")
         return float(length)
 
@@ -256,7 +256,7 @@ class EventLog:
         first, last = shown(np.array([self.span_start.min(), self.span_end.max()]), self.timezone)
         return f"{first} to {last}"
 
-    def _subset(self, events: np.ndarray, spans: np.ndarray) -> "EventLog":
+    def subset(self, events: np.ndarray, spans: np.ndarray) -> "EventLog":
         """Keep these events and spans, and the streams that still have a span."""
         kept = np.unique(self.span_stream[spans])
         per_event = ("stream_index", "label_index", "times")

@@ -314,7 +314,7 @@ def _without_repeats(log: EventLog) -> EventLog:
     is_new = np.ones(log.n_events, dtype=bool)
     is_new[1:] = (np.diff(log.stream_index) != 0) | (log.times[1:] != log.times[:-1]) | (np.diff(log.label_index) != 0)
     note = f"Merged {counted(int((~is_new).sum()), 'repeated row')}."
-    return replace(log._subset(is_new, np.ones(len(log.span_stream), dtype=bool)), notes=(*log.notes, note))
+    return replace(log.subset(is_new, np.ones(len(log.span_stream), dtype=bool)), notes=(*log.notes, note))
 
 
 def _with_labels(log: EventLog, labels: Sequence[object]) -> EventLog:

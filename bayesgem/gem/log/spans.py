@@ -148,7 +148,7 @@ def _inside(log: EventLog, drop_outside: bool) -> EventLog:
             f"{quoted(label)} at {shown(log.times[first], log.timezone)[0]} in stream {quoted(stream)}. "
             "Widen start=, end= or spans=; a date without a time means its midnight."
         )
-    return log._subset(~is_outside, log.span_start <= log.span_end)
+    return log.subset(~is_outside, log.span_start <= log.span_end)
 
 
 def _latest_span(log: EventLog) -> np.ndarray:

@@ -1,21 +1,17 @@
 """Does the fitted model describe the log? Time-rescaled residuals, and predictive checks of the counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import kstest
 
 from bayesgem.arguments import whole_number
 from bayesgem.display import Summary
-from bayesgem.gem.prediction.draws import draw_counts, number_of_draws, summarise_counts
-from bayesgem.gem.prediction.intensity import Graph
-from bayesgem.gem.prediction.schedules import schedule_of
-from bayesgem.gem.rates.estimates import estimate
-from bayesgem.gem.rates.label_model import LabelModel
-from bayesgem.gem.rates.multipliers import expected_counts
-from bayesgem.gem.search.model_builder import ModelBuilder
-from bayesgem.gem.states.summaries import trace
+from bayesgem.gem.arrays import total_by
+from bayesgem.gem.model.average import ModelAverage
+from bayesgem.gem.prediction.forecasting import replica, summarise_counts
+from bayesgem.gem.prediction.histories import Placed
+from bayesgem.gem.search.scanning import integral
 from bayesgem.messages import listed
 
 _LEVEL = 0.05
@@ -57,15 +53,18 @@ class Check:
         return self.summary()._repr_html_()
 
 
-def check(builder: ModelBuilder, graph: Graph, *, draws: int | None = None, seed: int = 0) -> Check:
-    """Compare the fitted log with what the posterior of one graph predicts for the same streams and spans."""
-    whole_number("seed", seed, 0)
-    timeline, rng = builder.problem.timeline, np.random.default_rng(seed)
-    models, labels, schedule = builder.models(graph), timeline.labels, schedule_of(builder, timeline)
-    n_draws = number_of_draws(builder, schedule, timeline.n_streams, draws, 40, 1000)
-    residuals = [_residuals(builder, model, rng) for model in models]
-    simulated = draw_counts(builder, [graph], schedule, timeline, timeline.n_streams, n_draws, rng)
-    observed = np.stack([model.stream_counts for model in models], axis=1).astype(np.int64)
+def check(average: ModelAverage, draws: int | None, seed: int, progress: bool | None) -> Check:
+    """Compare the fitted log with what the posterior of the selected graph predicts for the same streams."""
+    from scipy.stats import kstest
+
+    timeline, rng = average.setting.timeline, np.random.default_rng(whole_number("seed", seed, 0))
+    labels, scenario = timeline.labels, replica(replace(average, alternatives=dict.fromkeys(average.selected, ())))
+    runs = scenario.run(scenario.number_of_draws(draws, 40, 1000), seed, keep_events=False, progress=progress)
+    simulated = np.concatenate([found.counts for found in runs], axis=1)
+    residuals = [_residuals(Placed(model, average.setting), rng) for model in average.selected.values()]
+    observed = np.stack(
+        [np.bincount(timeline.stream_of(own), minlength=timeline.n_streams) for own in timeline.outcomes], axis=1
+    )
 
     counts = pd.DataFrame({"label": labels, "observed": observed.sum(0), **summarise_counts(simulated.sum(axis=1))})
     names = {"stream": np.repeat(timeline.log.streams, len(labels)), "label": np.tile(labels, timeline.n_streams)}
@@ -80,7 +79,7 @@ def check(builder: ModelBuilder, graph: Graph, *, draws: int | None = None, seed
             "p_value": tests[:, 1],
             "count_inside": _is_inside(counts),
             "streams_inside": _is_inside(stream_counts)
-            .reshape(observed.shape)[np.unique(schedule.stream)]
+            .reshape(observed.shape)[np.unique(timeline.span_stream)]
             .mean(axis=0),
         }
     )
@@ -92,35 +91,20 @@ def _is_inside(counts: pd.DataFrame) -> np.ndarray:
     return counts["observed"].between(counts["lower"], counts["upper"]).to_numpy()
 
 
-def _residuals(builder: ModelBuilder, model: LabelModel, rng: np.random.Generator) -> np.ndarray:
+def _residuals(placed: Placed, rng: np.random.Generator) -> np.ndarray:
     """Rescale time by the fitted intensity, and return the gaps between the label's events.
 
     Three things keep the gaps exponential under a right model. Streams are joined end to end, since dropping the gap
     that each stream's end cuts off would favour short ones. A rounded time is placed at random within its step. And
     the streams' multipliers are drawn from their posterior, since their means would follow each stream too closely.
     """
-    timeline, mean = builder.problem.timeline, estimate(model).mean
-    clock = builder.clock if model.part_concentration is not None else None
-    path = trace(timeline, model.parents, builder.problem.summary).path
-    rate = mean.rate[path.state] * timeline.tick
-    if (concentration := model.stream_concentration) is not None:
-        streams = rng.standard_gamma(concentration + model.stream_counts) / (
-            concentration + expected_counts(model, mean)
-        )
-        rate = rate * streams[timeline.span_stream[path.span]]
-
-    def weighted_ticks(start: np.ndarray, end: np.ndarray, span: np.ndarray) -> np.ndarray:
-        if clock is None:
-            return (end - start).astype(np.float64)
-        area = np.append(0.0, mean.part_multiplier[clock.cycle.slot_part].cumsum())
-        cycles, slots = np.divmod([clock.slots(start, span), clock.slots(end, span)], clock.cycle.n_slots)
-        lower, upper = np.interp(slots, np.arange(len(area)), area)
-        return ((cycles[1] - cycles[0]) * area[-1] + upper - lower) / clock.speed
-
-    before = np.append(0.0, np.cumsum(rate * weighted_ticks(path.start, path.end, path.span)))
-    ticks = timeline.outcomes[timeline.labels.index(model.effect)]
-    segment = np.searchsorted(path.end, ticks)
-    within = weighted_ticks(path.start[segment], ticks, path.span[segment])
-    if timeline.rounded:
-        within -= rng.random(len(ticks)) * weighted_ticks(ticks - 1, ticks, path.span[segment])
-    return np.diff(np.sort(before[segment] + rate[segment] * within), prepend=0.0)
+    point, frailty, timeline = placed.point, placed.model.structure.frailty, placed.setting.timeline
+    level, ticks = point.smoothed.mean, placed.layout.outcomes
+    if frailty is not None:
+        spell, a = np.cumsum(point.smoothed.opens > 0.5) - 1, frailty.concentration
+        count, expected = (total_by(spell, own, 0) for own in (point.likelihood.block_counts, point.expected))
+        level = (rng.standard_gamma(a + count) / (a + expected))[spell]
+    along, step = placed.measure(level), int(timeline.ticks_in(timeline.step(placed.model.effect) or 0))
+    first = ticks - min(step, 1)
+    lower, upper = integral(along, first), integral(along, first + step)
+    return np.diff(np.sort(lower + rng.random(len(ticks)) * (upper - lower)), prepend=0.0)

@@ -1,48 +1,43 @@
-"""When simulated streams run, and the log that their events make."""
+"""The logs and timelines that simulations run over, and the log that their events make."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesgem.errors import InputError
 from bayesgem.gem.log.event_log import EventLog
-from bayesgem.gem.prediction.simulation import Schedule, Simulation, numbered
-from bayesgem.gem.search.model_builder import ModelBuilder
-from bayesgem.gem.states.timeline import Timeline, elapsed
+from bayesgem.gem.prediction.simulation import Simulation
+from bayesgem.gem.states.timeline import Conventions, Timeline, lay_out
 
 
-def schedule_of(builder: ModelBuilder, timeline: Timeline) -> Schedule:
-    """The spans of a timeline, and the events that precede each stream's first, in time since the stream's origin."""
-    stream, zero = timeline.span_stream, timeline.stream_zero
-    start, end = (
-        (ticks - zero[stream] + timeline.rounded) * timeline.tick for ticks in (timeline.span_start, timeline.span_end)
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    """Names for simulated streams and labels, padded so that they sort in their order."""
+    return tuple(f"{prefix}{index:0{len(str(count - 1))}d}" for index in range(count))
+
+
+def stream_ends(log: EventLog) -> np.ndarray:
+    return log.span_end[np.searchsorted(log.span_stream, np.arange(log.n_streams), side="right") - 1]
+
+
+def lay_out_whole(log: EventLog, like: Conventions, start: Any = None) -> Timeline:
+    """Lay out a log whose streams run to the ends of their spans, whatever their last events are."""
+    unclosed = like._replace(endings=like.endings._replace(final=()))
+    return lay_out(replace(log, end_declared=np.ones(len(log.span_end), bool)), like=unclosed, start=start)
+
+
+def future_of(log: EventLog, fitted: Timeline, length: float) -> Timeline:
+    """The timeline of the given length that follows the end of each stream, with the log as its history."""
+    end, is_last = stream_ends(log), np.diff(log.span_stream, append=-1) != 0
+    span_end = np.where(
+        is_last, later(log, fitted.resolution, end, np.full(len(end), length))[log.span_stream], log.span_end
     )
-    log, opening = timeline.log, np.full(timeline.n_streams, np.inf)
-    opening[stream[::-1]] = start[::-1] - timeline.tick * (0.5 if timeline.rounded else -0.5)
-    offsets = elapsed(log, log.times, timeline.stream_origin[log.stream_index])
-    early = offsets < opening[log.stream_index]
-    since_anchor = _since_anchor(builder, log, timeline.stream_origin)[stream] + start
-    return Schedule(stream, start, end, since_anchor, log.stream_index[early], offsets[early], log.label_index[early])
+    return lay_out_whole(replace(log, span_end=span_end), fitted.conventions, start=end)
 
 
-def schedule_after(builder: ModelBuilder, log: EventLog, length: float) -> Schedule:
-    """One piece per stream, from the end of its last span, which is time 0."""
-    fitted, streams = builder.problem.timeline, np.arange(log.n_streams)
-    end = log.span_end[np.searchsorted(log.span_stream, streams, side="right") - 1]
-    age, lead = elapsed(log, end[log.stream_index], log.times), np.zeros(log.n_streams)
-    if fitted.rounded:
-        # The first tick to come is the next one on the lattice of the stream's events.
-        lead[:] = fitted.tick
-        lead[log.stream_index] = (np.floor(age / fitted.tick + 1e-6) + 1) * fitted.tick - age
-    history_time = -(age + lead[log.stream_index])
-    since_anchor = _since_anchor(builder, log, end) + lead
-    start, finish = np.zeros(log.n_streams), np.full(log.n_streams, length)
-    return Schedule(streams, start, finish, since_anchor, log.stream_index, history_time, log.label_index)
-
-
-def new_streams(fitted: Timeline, n_streams: int, duration: Any) -> EventLog:
-    """A log without events, whose streams all start when the fitted log does."""
+def new_streams(fitted: Timeline, n_streams: int, duration: Any, rng: np.random.Generator) -> EventLog:
+    """A log without events, whose streams start when the fitted log does and have covariates drawn from its own."""
     log, none = fitted.log, np.zeros(0, np.int32)
     length = max(fitted.exposure / fitted.n_streams, fitted.tick) if duration is None else None
     length = whole_steps(fitted, length or duration, "duration")
@@ -51,41 +46,47 @@ def new_streams(fitted: Timeline, n_streams: int, duration: Any) -> EventLog:
     prefix = "simulated "
     while any(name.startswith(prefix) for name in log.streams):
         prefix = "re" + prefix
+    names = numbered(prefix, n_streams)
     return replace(
         log,
-        streams=numbered(prefix, n_streams),
+        streams=names,
         stream_index=none,
         label_index=none,
         times=log.times[:0],
         span_stream=np.arange(n_streams, dtype=np.int32),
         span_start=start,
-        span_end=_later(fitted, start, np.full(n_streams, length)),
+        span_end=later(log, fitted.resolution, start, np.full(n_streams, length)),
         start_declared=np.ones(n_streams, bool),
         end_declared=np.ones(n_streams, bool),
+        covariates=log.covariates.iloc[rng.integers(log.n_streams, size=n_streams)].set_axis(pd.Index(names)),
     )
 
 
-def as_log(timeline: Timeline, schedule: Schedule, drawn: Simulation) -> EventLog:
+def times_of(timeline: Timeline, stream: np.ndarray, tick: np.ndarray) -> np.ndarray:
+    """The times of simulated ticks, as the log writes them. None lies before its stream's first span."""
+    tick = np.maximum(tick, (timeline.openings + timeline.rounded - timeline.stream_zero)[stream])
+    return later(timeline.log, timeline.resolution, timeline.stream_origin[stream], tick * timeline.tick)
+
+
+def as_log(timeline: Timeline, drawn: Simulation) -> EventLog:
+    """The log of one draw with its history. A stream that closed or reached the cap ends with its last event."""
     log = timeline.log
-    stream, label = np.append(schedule.history_stream, drawn.stream), np.append(schedule.history_label, drawn.label)
-    times = _later(timeline, timeline.stream_origin[stream], np.append(schedule.history_time, drawn.time))
+    early = timeline.event_ticks <= timeline.openings[log.stream_index]
+    stream, label = np.append(log.stream_index[early], drawn.stream), np.append(log.label_index[early], drawn.label)
+    last = stream_ends(log)
+    times = np.append(log.times[early], np.minimum(times_of(timeline, drawn.stream, drawn.tick), last[drawn.stream]))
     order = np.lexsort((label, times, stream))
     stream, label, times = stream[order].astype(np.int32), label[order].astype(np.int32), times[order]
-    last = np.full(log.n_streams, log.span_end.max(), np.result_type(times, log.span_end))
-    cut = drawn.capped[0][stream]
+    last, cut = last.astype(np.result_type(times, last)), np.isfinite(drawn.end[0])[stream]
     last[stream[cut]] = times[cut]
-    kept = log.span_start <= last[log.span_stream]
-    return replace(
+    ended = replace(
         log,
         stream_index=stream,
         label_index=label,
         times=times,
-        span_stream=log.span_stream[kept],
-        span_start=log.span_start[kept],
-        span_end=np.minimum(log.span_end, last[log.span_stream])[kept],
-        start_declared=log.start_declared[kept],
-        end_declared=log.end_declared[kept],
+        span_end=np.minimum(log.span_end, last[log.span_stream]),
     )
+    return ended.subset(np.ones(len(times), bool), ended.span_start <= ended.span_end)
 
 
 def whole_steps(fitted: Timeline, value: Any, name: str) -> float:
@@ -98,13 +99,8 @@ def whole_steps(fitted: Timeline, value: Any, name: str) -> float:
     return steps * fitted.tick
 
 
-def _since_anchor(builder: ModelBuilder, log: EventLog, instants: np.ndarray) -> np.ndarray:
-    return np.zeros(len(instants)) if builder.cycle is None else elapsed(log, instants, builder.cycle.anchor)
-
-
-def _later(timeline: Timeline, origin: np.ndarray, length: np.ndarray) -> np.ndarray:
+def later(log: EventLog, step: float | None, origin: np.ndarray, length: np.ndarray) -> np.ndarray:
     """Add lengths to instants, in whole steps where the times are rounded so that no error builds up."""
-    log, step = timeline.log, timeline.resolution
     if log.time_unit is None:
         is_whole = step is not None and origin.dtype.kind == "i" and abs(step - round(step)) < 1e-9
         return origin + (np.rint(length).astype(np.int64) if is_whole else length)

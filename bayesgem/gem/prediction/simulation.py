@@ -1,226 +1,264 @@
 """Exact simulation of piecewise-constant event models, for examples, posterior simulation and forecasts."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+import ctypes
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesgem.errors import InputError
+from bayesgem.gem.arrays import running
+from bayesgem.gem.model.structure import KINDS, Structure
 from bayesgem.gem.prediction import simulation_kernel as kernel
-from bayesgem.gem.states.cycle import Cycle
-from bayesgem.gem.states.summaries import Parents, Summary, level_names, windows_by_parent
+from bayesgem.gem.states.coincidence import Coincidence
+from bayesgem.gem.states.cycle import Cycle, place
+from bayesgem.gem.states.summaries import Summary, level_names, windows_by_parent
+from bayesgem.gem.states.timeline import Timeline
+
+_CACHE_SLOTS = 2**14
+_MAX_RECENT = 100_000
+_ROOM = 4_000_000
+_LookUp = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
-@dataclass(frozen=True, eq=False)
-class Dynamics:
-    """A graph with one or more draws of its parameters.
+class Variant(NamedTuple):
+    """One structure of a label, and the draws that have it.
 
     Attributes
     ----------
-    labels : tuple of str
-    parents : one tuple of (name, window) per label
-    rates : callable
-        Maps a label's index and a state to its rate in each draw, shape (draws,). It is called once per state met.
-    stream_multiplier : array, shape (draws, streams, labels)
-    part_multiplier : array, shape (draws, parts, labels)
-    summary : callable or None
-        Maps the parents' events inside their windows, oldest first, to a state. None is the proximal summary.
-    resolution : float or None
-        If given, times are multiples of it, and events of one tick do not influence each other.
-    cycle : Cycle or None
-        Says which part applies when. Without it there is one part.
+    rows : int array
+    rate_of : callable
+        Maps a state to its rate in each of those draws.
+    values : shape (rows, parameters)
+        Of the terms, the profiles and the period's parts.
     """
 
-    labels: tuple[str, ...]
-    parents: Sequence[Parents]
-    rates: Callable[[int, Hashable], np.ndarray | float]
-    stream_multiplier: np.ndarray
-    part_multiplier: np.ndarray
-    summary: Summary | None = None
-    resolution: float | None = None
-    cycle: Cycle | None = None
-
-    def scaled(self, factors: np.ndarray | float) -> "Dynamics":
-        """The same, with each label's rates times its factor."""
-        return replace(self, stream_multiplier=self.stream_multiplier * factors)
+    structure: Structure
+    rows: np.ndarray
+    rate_of: Callable[[Hashable], np.ndarray | float]
+    values: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class Schedule:
-    """When each stream is simulated, and what happened before. Both tables are sorted by stream and time.
+class Simulation(NamedTuple):
+    """Simulated streams. Ticks are floats on the timeline's axis, less the stream's zero.
 
     Attributes
     ----------
-    stream, start, end : arrays, shape (pieces,)
-        Half-open pieces of time. Nothing happens between a stream's pieces.
-    since_anchor : array, shape (pieces,)
-        How long after the anchor of the cycle each piece starts.
-    history_stream, history_time, history_label : arrays, shape (events,)
-        Events up to the start of their stream's first piece.
-    """
-
-    stream: np.ndarray
-    start: np.ndarray
-    end: np.ndarray
-    since_anchor: np.ndarray
-    history_stream: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    history_time: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    history_label: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-
-
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    """Simulated events, sorted by draw, stream and time.
-
-    Attributes
-    ----------
-    draw, stream, time, label : arrays, shape (events,)
-        Empty when only the counts were asked for.
     counts : int array, shape (draws, streams, labels)
-    capped : bool array, shape (draws, streams)
-        Where a stream was cut short because it reached the cap.
+    end, capped : shape (draws, streams)
+        Where a stream closed or reached the cap, and infinity otherwise; and which of the two it was.
+    draw, stream, tick, label : shape (events,)
+        Empty when only the counts were asked for.
     """
 
+    counts: np.ndarray
+    end: np.ndarray
+    capped: np.ndarray
     draw: np.ndarray
     stream: np.ndarray
-    time: np.ndarray
+    tick: np.ndarray
     label: np.ndarray
-    counts: np.ndarray
-    capped: np.ndarray
 
 
-def simulate(
-    dynamics: Dynamics, schedule: Schedule, rng: np.random.Generator, *, max_events: int, keep_events: bool = True
-) -> Simulation:
-    """Simulate every stream once per draw, with at most `max_events` events each."""
-    n_draws, n_streams, n_labels = dynamics.stream_multiplier.shape
-    tick = dynamics.resolution or 1.0
-    edges = [tuple(sorted(parents)) for parents in dynamics.parents]
-    names = [level for own in edges for item in windows_by_parent(own).items() for level in level_names(*item)]
-    wiring = _wiring(dynamics, edges)
-    stage = _stage(dynamics, schedule, max_events, keep_events)
-    progress = _fresh_progress(n_draws, n_streams, n_labels)
-    room = int(np.diff(stage.history_offset).max(initial=0)) + 1
-    cells: dict[tuple[int, Hashable], int] = {}
-    while (outcome := kernel.advance(wiring, stage, progress, rng)) != kernel.DONE:
-        if outcome == kernel.PAUSED:
-            if progress.cursor[kernel.SIZE] + room >= len(progress.onset):
-                progress = _grown(progress, "onset", "label", "run")
-            continue
-        key = (outcome, _current_state(dynamics, names, wiring, progress, outcome))
-        if key not in cells:
-            if len(cells) == len(progress.rates):
-                progress = _grown(progress, "rates")
-            progress.rates[len(cells)] = dynamics.rates(*key)
-            progress.rates[len(cells)] *= tick
-            cells[key] = len(cells)
-        code = progress.code[outcome]
-        entry = int(code) >> (64 - kernel.CACHE_BITS)
-        progress.cache_code[outcome, entry], progress.cache_cell[outcome, entry] = code, cells[key]
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """Draws of all labels' parameters, set to run over the spans of a timeline.
 
-    kept = np.flatnonzero(progress.run[: progress.cursor[kernel.SIZE] if keep_events else 0] >= 0)
-    draw, stream = np.divmod(progress.run[kept], max(n_streams, 1))
-    return Simulation(
-        draw=draw,
-        stream=stream,
-        time=(progress.onset[kept] - wiring.rounded) * tick,
-        label=progress.label[kept],
-        counts=progress.counts.reshape(n_draws, n_streams, n_labels),
-        capped=progress.capped.reshape(n_draws, n_streams),
-    )
+    Events up to the start of each stream's first span are its history.
 
+    Attributes
+    ----------
+    variants : one list per label
+    forced : mapping
+        Labels that occur at these delays after the start, and not otherwise.
+    """
 
-def numbered(prefix: str, count: int) -> tuple[str, ...]:
-    """Names for simulated streams and labels, padded so that they sort in their order."""
-    return tuple(f"{prefix}{index:0{len(str(count - 1))}d}" for index in range(count))
+    timeline: Timeline
+    variants: Sequence[Sequence[Variant]]
+    n_draws: int
+    summary: Summary | None = None
+    cycle: Cycle | None = None
+    block_length: float | None = None
+    forced: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    ties: Coincidence | None = None
 
+    def run(
+        self,
+        streams: slice,
+        level: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        max_events: int | np.ndarray,
+        attempts: int = 1,
+        keep_events: bool = True,
+        is_open: np.ndarray | float = 1.0,
+    ) -> Simulation:
+        """Simulate some streams from their multipliers' first `level`, (draws, streams, labels).
 
-def _wiring(dynamics: Dynamics, edges: list[Parents]) -> kernel.Wiring:
-    position = {label: index for index, label in enumerate(dynamics.labels)}
-    window = np.array([window for parents in edges for _, window in parents], np.float64)
-    cause = np.array([position[name] for parents in edges for name, _ in parents], np.int64)
-    is_parent = np.zeros((len(edges), len(edges)), np.bool_)
-    is_parent[cause, np.repeat(np.arange(len(edges)), list(map(len, edges)))] = True
-    return kernel.Wiring(
-        edge_offset=np.cumsum([0, *map(len, edges)]),
-        cause=cause,
-        # The nudge keeps a window of 0.3 at three ticks of 0.1.
-        window=window if dynamics.resolution is None else np.floor(window / dynamics.resolution + 1e-6),
-        is_parent=is_parent,
-        proximal=dynamics.summary is None,
-        rounded=dynamics.resolution is not None,
-    )
+        A run that reaches `max_events`, which may be one number for each label and a last for all, is drawn again, up to so many `attempts`.
+        """
+        wiring, model, values, names = self._wired
+        recent, failures = np.zeros(_MAX_RECENT, np.int64), []
+        cache_rate, flat = np.empty((_CACHE_SLOTS, self.n_draws)), [own for label in self.variants for own in label]
 
+        def look_up(number: int, size: int, slot: int) -> int:
+            # An exception cannot pass through compiled code, so it is raised once that has returned.
+            try:
+                if size > _MAX_RECENT:
+                    raise InputError(f"A summary would be given more than {_MAX_RECENT:,} events. Use shorter windows.")
+                active = tuple(names[piece] for piece in recent[:size].tolist())
+                state = tuple(sorted(active)) if self.summary is None else self.summary(active)
+                cache_rate[slot, flat[number].rows] = flat[number].rate_of(state) * self.timeline.tick
+            except BaseException as error:
+                failures.append(error)
+            return len(failures)
 
-def _stage(dynamics: Dynamics, schedule: Schedule, max_events: int, keep_events: bool) -> kernel.Stage:
-    def ticks(time: np.ndarray) -> np.ndarray:
-        time = np.array(time, np.float64)
-        return time if dynamics.resolution is None else np.rint(time / dynamics.resolution)
+        fixed, level = self._covariate_multipliers(streams, level.shape), np.array(level, np.float64, order="C")
+        draws = kernel.Draws(model, values, fixed, level, np.zeros(_CACHE_SLOTS, np.int64), cache_rate, recent)
+        stage = self._stage(streams, is_open, max_events, attempts, keep_events)
+        room, is_full, state = min(np.max(max_events), _ROOM // level.shape[2]) + 1, True, rng.bit_generator.state
+        while is_full:
+            # The same random numbers again, so that long runs are no less likely for having needed more room.
+            rng.bit_generator.state, made, room = state, np.empty((level.shape[2], room)), 4 * room
+            counts, ends, events, is_full = kernel.simulate_runs(wiring, stage, draws, made, _LookUp(look_up), rng)
+        if failures:
+            raise failures[0]
+        draw, stream = np.divmod(events[:, 0].astype(np.int64), max(level.shape[1], 1))
+        stream += streams.start
+        return Simulation(
+            counts, ends[..., 0], ends[..., 1] > 0, draw, stream, events[:, 1], events[:, 2].astype(np.int32)
+        )
 
-    streams = np.arange(dynamics.stream_multiplier.shape[1] + 1)
-    cycle = dynamics.cycle or Cycle(np.inf, 0.0, np.zeros(1, np.int64))
-    speed = cycle.n_slots / cycle.period * (dynamics.resolution or 1.0)
-    slots, part_multiplier = np.arange(cycle.n_slots), np.asarray(dynamics.part_multiplier, np.float64)
-    changes = np.append(np.flatnonzero(np.diff(cycle.slot_part)) + 1, cycle.n_slots)
-    phase = schedule.since_anchor * cycle.n_slots / cycle.period % cycle.n_slots - ticks(schedule.start) * speed
-    # Copies give the kernel the same array types on every call, so that it compiles once.
-    return kernel.Stage(
-        history_offset=np.searchsorted(schedule.history_stream, streams),
-        history_time=ticks(schedule.history_time) + (dynamics.resolution is not None),
-        history_label=np.array(schedule.history_label, np.int64),
-        piece_offset=np.searchsorted(schedule.stream, streams),
-        piece_start=ticks(schedule.start),
-        piece_end=ticks(schedule.end),
-        piece_phase=phase,
-        speed=float(speed),
-        slot_part=np.array(cycle.slot_part, np.int64),
-        slots_left=changes[np.searchsorted(changes, slots, side="right")] - slots,
-        stream_multiplier=np.array(dynamics.stream_multiplier, np.float64, order="C"),
-        part_multiplier=np.hstack([part_multiplier, part_multiplier.max(axis=1, keepdims=True)]).copy(order="C"),
-        max_events=int(max_events),
-        keep_events=bool(keep_events),
-    )
+    @cached_property
+    def _wired(self) -> tuple[kernel.Wiring, np.ndarray, np.ndarray, list[str]]:
+        timeline, labels = self.timeline, self.timeline.labels
+        model, blocks, n_columns = np.zeros((self.n_draws, len(labels)), np.int64), [], 0
+        inputs, delays, pieces, models = [], [], [], []
+        for label, (structure, rows, rate_of, values) in (
+            (at, own) for at, each in enumerate(self.variants) for own in each
+        ):
+            model[rows, label], is_table = len(models), bool(structure.parents) or self.summary is not None
+            own = np.zeros((self.n_draws, 1 + values.shape[1]))
+            own[rows, 0], own[rows, 1:] = 0.0 if is_table else rate_of(()), values
+            own[:, : 1 + structure.n_triggers] *= timeline.tick
+            found = self._inputs(structure, n_columns + 1)
+            first_part = n_columns + own.shape[1] - self.cycle.n_parts if self.cycle and structure.period else -1
+            models.append((len(found), -1 if is_table else n_columns, first_part))
+            inputs += [(kind, labels.index(cause), len(each), len(models) - 1) for kind, cause, each in found]
+            delays += [timeline.delay(cause, structure.effect) for _, cause, _ in found]
+            pieces += [piece for *_, each in found for piece in each]
+            blocks, n_columns = [*blocks, own], n_columns + own.shape[1]
+        kind, cause, sizes, owner = np.array(inputs, np.int64).reshape(-1, 4).T.copy()
+        n_inputs, background, first_part = np.array(models, np.int64).T.copy()
+        bounds = np.array([piece[:2] for piece in pieces], float).reshape(-1, 2).T
+        lower, upper = np.where(np.isinf(bounds), bounds, timeline.ticks_in(bounds))
+        listens = np.zeros((len(models), len(labels)), bool)
+        listens[owner[kind < kernel.AGE], cause[kind < kernel.AGE]] = True
+        cycle = self.cycle or Cycle(np.inf, 0.0, np.zeros(1, np.int64))
+        edges = np.flatnonzero(np.diff(cycle.slot_part, prepend=-1, append=-1))
+        wiring = kernel.Wiring(
+            *(running(n_inputs), kind, cause, np.array(delays, float), running(sizes), lower.copy(), upper.copy()),
+            *(np.array([piece[2] for piece in pieces], np.int64), background, first_part, listens),
+            frailty=np.array([own[0].structure.frailty or (1.0, 0.0) for own in self.variants], float),
+            lattice=np.array([(*timeline.edges_of(label), self._moment(label)) for label in labels], float),
+            closing=np.array([timeline.conventions.endings.closing.get(label, 0.0) for label in labels]),
+            ties=self.ties or Coincidence.by_chance(len(labels)),
+            run_edges=edges.astype(float),
+            run_part=np.array(cycle.slot_part[edges[:-1]], np.int64),
+            slot_run=np.searchsorted(edges[:-1], np.arange(cycle.n_slots + 1), side="right") - 1,
+            speed=float(timeline.tick * cycle.n_slots / cycle.period),
+            block=float(max(timeline.ticks_in(self.block_length or 0), 1)),
+            rounded=bool(timeline.rounded),
+        )
+        return wiring, model, np.hstack(blocks), [piece[3] for piece in pieces]
 
+    def _moment(self, label: str) -> int:
+        lattice = self.timeline.conventions.lattices.get(label)
+        return (
+            kernel.ANY_TIME
+            if lattice is None
+            else kernel.AT_END
+            if lattice.leaders
+            else kernel.ANY_TIME
+            if lattice.is_rounding
+            else kernel.AT_START
+        )
 
-def _fresh_progress(n_draws: int, n_streams: int, n_labels: int) -> kernel.Progress:
-    cursor = np.zeros(6, np.int64)
-    cursor[kernel.PIECE] = -1
-    return kernel.Progress(
-        cursor=cursor,
-        clock=np.zeros(1),
-        onset=np.empty(1024),
-        label=np.empty(1024, np.int32),
-        run=np.empty(1024, np.int64),
-        latest=np.empty(n_labels),
-        expires=np.empty(n_labels),
-        code=np.zeros(n_labels, np.uint64),
-        level=np.empty(n_labels),
-        cache_code=np.zeros((n_labels, 2**kernel.CACHE_BITS), np.uint64),
-        cache_cell=np.zeros((n_labels, 2**kernel.CACHE_BITS), np.int32),
-        rates=np.empty((4 * n_labels, n_draws)),
-        counts=np.zeros((n_draws * n_streams, n_labels), np.int32),
-        capped=np.zeros(n_draws * n_streams, np.bool_),
-    )
+    def _inputs(self, structure: Structure, column: int) -> list[tuple[int, str, list[tuple[float, float, int, str]]]]:
+        """Each input's kind, its cause, and its pieces' bounds, columns and names."""
+        found = []
+        for cause, windows in windows_by_parent(structure.parents).items():
+            named = zip(pairwise([0.0, *windows]), level_names(cause, windows), strict=True)
+            kind = kernel.PARENT if self.summary is None else kernel.SUMMARISED
+            found.append((kind, cause, [(*bounds, 0, name) for bounds, name in named]))
+        for (name, cause), terms in structure.curves.items():
+            found.append((KINDS.index(name), cause, [(*term[2:], column + at, "") for at, term in enumerate(terms)]))
+            column += len(terms)
+        if sequels := {cause for name, cause in structure.curves if name == "sequel"}:
+            found += [
+                (kernel.SEQUEL, own, []) for own in self.timeline.labels if own not in (*sequels, *structure.ignored)
+            ]
+        for profile in structure.profiles:
+            if profile.kind != "covariate":
+                pieces = [(*own, column + at, "") for at, own in enumerate(pairwise([-np.inf, *profile.cuts, np.inf]))]
+                found.append((kernel.AGE if profile.kind == "age" else kernel.DRIFT, structure.effect, pieces))
+            column += profile.size
+        return found
 
+    def _covariate_multipliers(self, streams: slice, shape: tuple[int, ...]) -> np.ndarray:
+        fixed, covariates = np.ones(shape), self.timeline.log.covariates.iloc[streams]
+        for label, (structure, rows, _, values) in ((at, own) for at, each in enumerate(self.variants) for own in each):
+            column = len(structure.terms)
+            for profile in structure.profiles:
+                if profile.kind == "covariate":
+                    own = np.column_stack([values[:, column : column + profile.size], np.ones(len(values))])
+                    fixed[rows, :, label] *= own[:, profile.levels_in(covariates)]
+                column += profile.size
+        return fixed
 
-def _grown(progress: kernel.Progress, *names: str) -> kernel.Progress:
-    return progress._replace(**{name: np.concatenate([getattr(progress, name)] * 2) for name in names})
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, ...]:
+        """The fields of `Stage` that describe all streams."""
+        timeline, n_labels = self.timeline, len(self.timeline.labels)
+        stream, zero = timeline.span_stream, timeline.stream_zero
+        ticks, label = (
+            np.concatenate(timeline.history),
+            np.repeat(np.arange(n_labels), list(map(len, timeline.history))),
+        )
+        owner = timeline.stream_of(ticks)
+        early = np.flatnonzero(ticks <= timeline.openings[owner])
+        key = owner[early] * n_labels + label[early]
+        early = early[np.argsort(key, kind="stable")]
+        slot = place(self.cycle, timeline).shift if self.cycle else np.zeros(len(stream))
+        return (
+            running(np.bincount(key, minlength=timeline.n_streams * n_labels)),
+            (ticks[early] - zero[owner[early]]).astype(float),
+            np.searchsorted(stream, np.arange(timeline.n_streams + 1)),
+            np.column_stack([timeline.span_start - zero[stream], timeline.span_end - zero[stream], slot]),
+            np.column_stack([timeline.stream_birth - zero, timeline.stream_anchor - zero]),
+        )
 
-
-def _current_state(
-    dynamics: Dynamics, names: list[str], wiring: kernel.Wiring, progress: kernel.Progress, effect: int
-) -> Hashable:
-    own = slice(wiring.edge_offset[effect], wiring.edge_offset[effect + 1])
-    causes, windows, now = wiring.cause[own], wiring.window[own], progress.clock[0]
-    if dynamics.summary is None:
-        terms = zip(causes.tolist(), names[own], (progress.latest[causes] + windows > now).tolist(), strict=True)
-        # Going backwards leaves each parent with its shortest open window.
-        return tuple(sorted({cause: name for cause, name, is_open in reversed(list(terms)) if is_open}.values()))
-    reach = np.full(len(dynamics.labels), -np.inf)
-    np.maximum.at(reach, causes, windows)
-    seen = slice(progress.cursor[kernel.FIRST], progress.cursor[kernel.VISIBLE])
-    onset, label = progress.onset[seen], progress.label[seen]
-    first = np.searchsorted(onset, now - 2 * windows.max(initial=0.0))
-    onset, label = onset[first:], label[first:]
-    # Tied events are listed by label, as they are in a log.
-    order = np.lexsort((label, onset))
-    return dynamics.summary(tuple(dynamics.labels[label[i]] for i in order if onset[i] + reach[label[i]] > now))
+    def _stage(
+        self, streams: slice, is_open: np.ndarray | float, max_events: Any, attempts: int, keep_events: bool
+    ) -> kernel.Stage:
+        (history_offset, history, span_offset, spans, clocks), labels = self._tables, self.timeline.labels
+        forced = sorted(
+            (delay / self.timeline.tick, labels.index(label)) for label, own in self.forced.items() for delay in own
+        )
+        delay, label = np.array(forced, float).reshape(-1, 2).T
+        return kernel.Stage(
+            history_offset=history_offset[streams.start * len(labels) : streams.stop * len(labels) + 1],
+            history_tick=history,
+            span_offset=span_offset[streams.start : streams.stop + 1],
+            spans=spans,
+            streams=np.column_stack([clocks, np.broadcast_to(is_open, len(clocks))])[streams].astype(float),
+            forced_delay=np.ceil(delay - 1e-6) if self.timeline.rounded else delay.copy(),
+            forced_label=label.astype(np.int64),
+            is_blocked=np.isin(labels, list(self.forced)),
+            max_events=np.full(len(labels) + 1, max_events, np.int64),
+            attempts=attempts,
+            keep_events=bool(keep_events),
+        )

@@ -1,223 +1,198 @@
-"""Baseline multipliers per stream, per part of a period and per stretch of a stream, drawn in turn with the graph."""
+"""Propose a label's multipliers by the period, the stream's age, calendar time and covariates."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+import math
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+import pandas as pd
 
-from bayesgem.gem.rates.label_model import total_by
-from bayesgem.gem.states.counting import Table
-from bayesgem.gem.states.cycle import Cycle, place
-from bayesgem.gem.states.exposure import Exposure, Multipliers
-from bayesgem.gem.states.timeline import Timeline, elapsed
+from bayesgem.gem.arrays import owners, running, total_by
+from bayesgem.gem.model.frailty import log_survival
+from bayesgem.gem.model.structure import Profile, trend_basis
+from bayesgem.gem.search.candidate import CONCENTRATIONS, Candidate, LabelData, period_score
+from bayesgem.gem.search.moves import Move
+from bayesgem.gem.search.partitions import CUT, best_pieces, refined
+from bayesgem.gem.search.scanning import expected_by_delay, observed_by_delay
 
-# Multipliers are Gamma(a, a) for an a of this grid, from wildly uneven to within a tenth of each other.
-CONCENTRATIONS = np.geomspace(0.03, 100, 15)
-_PRIOR_OF_NONE = 0.9
-# Drift is followed in stretches that hold about this many events, and no more than so many in the longest stream.
-_EVENTS_PER_STRETCH = 40
-_MAX_STRETCHES = 16
-_STREAMS_PER_GROUP = 100
-
-# Per kind of multiplier, what the other labels say about each.
-Centres = dict[str, np.ndarray | None]
+_EVEN_BINS = 32
+_QUANTILES = 4
+# A trend's coefficients have about this prior variance, in units of the information that one event gives.
+_HIGHEST_DEGREE, _TREND_VARIANCE = 3, 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Factor:
-    """One set of multipliers, and a label's count under each.
+def baseline_moves(candidate: Candidate, skipped: Collection[tuple[str, str]]) -> Iterator[Move]:
+    data = candidate.data
+    if "period" in data.baselines and ("period", "period") not in skipped:
+        yield _period_move(candidate)
+    for kind in (own for own in data.profiles if (own, own) not in skipped):
+        yield _profile_move(candidate, kind) or Move(kind, kind, -np.inf, True, {})
+    held = {own.name for own in candidate.structure.profiles if own.kind == "covariate"}
+    for name in (
+        name for name in data.blocks.timeline.log.covariates if name not in held and ("covariate", name) not in skipped
+    ):
+        profile, count, expected, gain = weigh_covariate(candidate, name)
+        if profile.size > 1:
+            values = (profile.concentration + count) / (profile.concentration + expected)
+            yield Move("covariate", name, gain + log_prior(data, profile), True, _start(profile, values), profile)
 
-    Attributes
-    ----------
-    optional : bool
-        Whether the data may also decide that all multipliers are 1.
-    order : int array
-        The order in which multipliers take their random numbers.
-    centre : array or None
-        What the other labels say about each multiplier. The data decide whether this label follows it.
+
+def log_prior(data: LabelData, profile: Profile) -> float:
+    """The log prior odds of a profile. A first cut may be anywhere on its grid."""
+    if profile.trend:
+        return data.log_odds(profile.kind) + len(profile.trend) * _log_prior_of_degree(data)
+    cuts = 0.0 if profile.kind == "covariate" else CUT * (profile.size - 2) - np.log(_EVEN_BINS / 2)
+    return data.log_odds(profile.kind) + float(cuts)
+
+
+def _log_prior_of_degree(data: LabelData) -> float:
+    """Occam's factor for one coefficient of a trend."""
+    return -0.5 * math.log1p(len(data.blocks.timeline.outcomes_of(data.effect)) * _TREND_VARIANCE) - 1
+
+
+def weigh_covariate(candidate: Candidate, name: str) -> tuple[Profile, np.ndarray, np.ndarray, float]:
+    """Return a covariate's profile, each level's observed and expected events, and the log Bayes factor.
+
+    The counts are effective ones: under a frailty, a stream says only so much about its level, however long it is.
     """
-
-    count: np.ndarray
-    optional: bool
-    order: np.ndarray
-    centre: np.ndarray | None = None
-
-    @cached_property
-    def _constant(self) -> np.ndarray:
-        values, times = np.unique(self.count, return_counts=True)
-        a = CONCENTRATIONS[:, None]
-        return (gammaln(a + values) - gammaln(a) - values * np.log(a)) @ times
-
-    def log_evidence(self, expected: np.ndarray) -> np.ndarray:
-        """The log-likelihood of each concentration, multipliers integrated out; the last entry is for none at all."""
-        a = CONCENTRATIONS[:, None]
-        return np.append(self._constant - ((a + self.count) * np.log1p(expected / a)).sum(axis=1), -expected.sum())
-
-    def draw(self, expected: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray | None, np.ndarray]:
-        """Draw the multipliers given the counts expected without them.
-
-        Also returns the probability of each concentration around 1, and last that of no multipliers.
-        """
-        n = len(CONCENTRATIONS)
-        none = _PRIOR_OF_NONE if self.optional else 0.5
-        log_weight = self.log_evidence(expected) + np.log(np.append(np.full(n, (1 - none) / n), none))
-        log_weight[n] -= 0 if self.optional else np.inf
-        own = normalised(log_weight[:n])
-        if self.centre is not None:
-            following = self.log_evidence(expected * self.centre) + self.count @ np.log(self.centre)
-            log_weight = np.append(log_weight, following + np.log(np.append(np.full(n, 0.5 / n), 0.5) * (1 - none)))
-        probability = normalised(log_weight)
-        report = np.append(own * (1 - probability[n]), probability[n])
-        follows, index = divmod(choose(probability, rng), n + 1)
-        centre = self.centre if follows else None
-        if index == n:
-            return centre, report
-        a = CONCENTRATIONS[index]
-        drawn = np.empty(len(self.count))
-        drawn[self.order] = rng.standard_gamma(a + self.count[self.order])
-        return drawn / (a / (1.0 if centre is None else centre) + expected), report
+    blocks, point = candidate.data.blocks, candidate.point
+    profile = _levels_of(blocks.timeline.log.covariates[name])
+    level = profile.levels_in(blocks.timeline.log.covariates)
+    stream = owners(blocks.stream_offset)
+    count, expected = (total_by(stream, own, len(level)) for own in (point.likelihood.block_counts, point.expected))
+    frailty = candidate.structure.frailty
+    weight = 1.0 if frailty is None else frailty.concentration / (frailty.concentration + expected)
+    count, expected = (total_by(level + 1, own * weight, profile.size + 1)[1:] for own in (count, expected))
+    expected *= (count.sum() + 1) / (expected.sum() + 1)
+    gains = _gains(count, expected)
+    return (
+        profile._replace(concentration=float(CONCENTRATIONS[gains.argmax()])),
+        count,
+        expected,
+        _averaged(gains[4:-2]),
+    )
 
 
-class Baseline:
-    """The kinds of multiplier that labels may have, and the timeline that they are laid on.
-
-    Attributes
-    ----------
-    kinds : list of str
-        Fields of `Multipliers`, in the order in which they are drawn.
-    timeline : Timeline
-        With drift, its spans are cut into stretches.
-    """
-
-    def __init__(self, timeline: Timeline, kinds: Collection[str], cycle: Cycle | None, optional: bool) -> None:
-        self.timeline = _in_stretches(timeline) if "drift" in kinds else timeline
-        self.optional, self.clock = optional, None if cycle is None else place(cycle, self.timeline)
-        self._orders: dict[str, np.ndarray] = {} if cycle is None else {"part": np.arange(cycle.n_parts)}
-        order = _order_by_content(timeline) if kinds else np.zeros(0)
-        if "stream" in kinds:
-            self._orders["stream"] = order
-        if self.timeline is not timeline:
-            self._orders["drift"] = np.argsort(np.argsort(order)[self.timeline.span_stream], kind="stable")
-        self.kinds = list(self._orders)
-
-    @property
-    def stretch(self) -> float | None:
-        """The length of the longest stretch, if there are any."""
-        timeline = self.timeline
-        return float((timeline.span_end - timeline.span_start).max()) * timeline.tick if "drift" in self.kinds else None
-
-    def groups(self, kind: str) -> np.ndarray:
-        """Group the streams by their length, which depends on their activity when their own events delimit them."""
-        timeline = self.timeline
-        if kind != "stream" or timeline.closers == timeline.labels:
-            return np.zeros(len(self._orders[kind]), dtype=int)
-        ticks = total_by(timeline.span_stream, timeline.span_end - timeline.span_start, timeline.n_streams)
-        length, n_groups = _coarse(ticks, timeline), np.clip(timeline.n_streams // _STREAMS_PER_GROUP, 1, 20)
-        return np.searchsorted(np.sort(length), length) * n_groups // len(length)
-
-    def exposure(self, multipliers: Multipliers) -> Exposure:
-        return Exposure(self.timeline, multipliers, self.clock)
-
-    def factors(self, effect: str, centres: Centres) -> dict[str, Factor]:
-        outcomes = self.timeline.outcomes[self.timeline.labels.index(effect)]
-        span = self.timeline.span_of(outcomes)
-        level = {"stream": self.timeline.span_stream[span], "drift": span}
-        if self.clock is not None:
-            level["part"] = self.clock.part_of(outcomes, span)
-        return {
-            kind: Factor(np.bincount(level[kind], minlength=len(order)), self.optional, order, centres.get(kind))
-            for kind, order in self._orders.items()
-        }
-
-    def draw(
-        self, factors: Mapping[str, Factor], table: Table, rates: np.ndarray, rng: np.random.Generator
-    ) -> tuple[Multipliers, dict[str, "Drawn"]]:
-        """Draw each kind of multiplier in turn, given the rates of the table's states and the other kinds."""
-        path, timeline = table.path, self.timeline
-        weight, n_spans = rates[table.row_of_state][path.state] * timeline.tick, len(timeline.span_stream)
-        if self.clock is None or "part" not in factors:
-            plain = total_by(path.span, (path.end - path.start) * weight, n_spans)[:, None]
-        else:
-            plain = self.clock.ticks_by_part(path, path.span, n_spans, weight)
-        multipliers, drawn = table.exposure.multipliers, {}
-        for kind, factor in factors.items():
-            others = multipliers._replace(**{kind: None})
-            by_span = self.exposure(others).span_multiplier
-            if kind == "part":
-                expected = by_span @ plain
-            else:
-                expected = by_span * (plain.sum(axis=1) if others.part is None else plain @ others.part)
-                expected = expected if kind == "drift" else total_by(timeline.span_stream, expected, timeline.n_streams)
-            values, report = factor.draw(expected, rng)
-            multipliers, drawn[kind] = others._replace(**{kind: values}), Drawn(factor.count, expected, report)
-        return multipliers, drawn
+def _levels_of(values: pd.Series) -> Profile:
+    """Text and a few numbers are levels themselves. Other numbers are cut at their quartiles."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        levels = tuple(map(str, values.cat.remove_unused_categories().cat.categories))
+    elif len(distinct := np.unique(values.dropna())) <= _QUANTILES + 1:
+        levels = tuple(distinct[1:].tolist())
+    else:
+        cuts = np.quantile(values.dropna(), np.arange(1, _QUANTILES) / _QUANTILES, method="higher")
+        levels = tuple(np.unique(np.maximum(cuts, distinct[1])).tolist())
+    return Profile("covariate", str(values.name), levels, 1.0)
 
 
-class Drawn(NamedTuple):
-    """What one kind of multiplier was drawn from, and the report of `Factor.draw`."""
-
-    observed: np.ndarray
-    expected: np.ndarray
-    report: np.ndarray
-
-
-def _in_stretches(timeline: Timeline) -> Timeline:
-    """Cut the spans into stretches of about equal length, unless the streams are too short to show a drift."""
-    length = timeline.span_end - timeline.span_start
-    n_events = max(sum(map(len, timeline.outcomes)), 1)
-    stretch = max(float(length.sum()) * _EVENTS_PER_STRETCH / n_events, length.max() / _MAX_STRETCHES, 1.0)
-    pieces = np.maximum(length / stretch + 0.4321, 1).astype(np.int64)
-    if pieces.sum() < 2 * len(pieces):
-        return timeline
-    span = np.repeat(np.arange(len(pieces)), pieces)
-    number = np.arange(len(span)) - (pieces.cumsum() - pieces)[span]
-    start, end = (timeline.span_start[span] + length[span] * k // pieces[span] for k in (number, number + 1))
-    return replace(timeline, span_start=start, span_end=end, span_stream=timeline.span_stream[span])
-
-
-def concentration_from(report: np.ndarray) -> float | None:
-    """The posterior median of the concentration, or None if having no multipliers is more probable than not."""
-    if report[-1] > 0.5:
-        return None
-    return float(CONCENTRATIONS[np.searchsorted(report[:-1].cumsum(), report[:-1].sum() / 2)])
+def _period_move(candidate: Candidate) -> Move:
+    layout, clock, held = candidate.layout, candidate.data.blocks.clock, candidate.structure.period
+    assert clock is not None
+    count = np.bincount(layout.event_part, minlength=clock.cycle.n_parts).astype(float)
+    expected = clock.ticks_by_part(layout.path, 0 * layout.path.span, 1, candidate.rate_measure.height)[0]
+    odds, now = candidate.data.log_odds("period"), -expected.sum()
+    if held is not None and candidate.parts is not None:
+        now = float(period_score(count, candidate.parts, np.array(held))) + odds - expected @ candidate.parts
+    # The multipliers are centred on 1, and the rates take up the rest.
+    a, flat = CONCENTRATIONS[:, None], (count.sum() + 0.5) / (expected.sum() + 0.5)
+    level = np.full_like(a, np.mean((count + 0.5) / (expected + 0.5 / flat)))
+    for _ in range(4):
+        parts = (a + count) / (a + level * expected)
+        level, parts = level * parts.mean(axis=1, keepdims=True), parts / parts.mean(axis=1, keepdims=True)
+    scores = period_score(count, parts, a) + odds + count.sum() * np.log(level[:, 0]) - level[:, 0] * (parts @ expected)
+    best, without = int(scores.round(6).argmax()), count.sum() * np.log(flat) - flat * expected.sum()
+    period, scale = ((float(a[best, 0]), parts[best]), level[best, 0]) if scores[best] > without else (None, flat)
+    values = {key: candidate.values[key] * scale for key in layout.keys[: layout.n_additive] if key in candidate.values}
+    gain = max(scores[best], without) - now if period or held else 0.0
+    return Move("period", "period", gain, held is None, values, period=period)
 
 
-def shared_activity(count: np.ndarray, expected: np.ndarray, group: np.ndarray) -> np.ndarray | None:
-    """The posterior mean of multipliers that several labels share, around a mean per group; None if all are alike."""
-    mean = ((np.bincount(group, count) + 10) / (np.bincount(group, expected) + 10))[group]
-    evidence = Factor(count, True, np.arange(len(count))).log_evidence(expected * mean)
-    best = int(evidence.argmax())
-    if evidence[best] < evidence[-1] + 1:
-        return mean if group.any() else None
-    return (CONCENTRATIONS[best] + count) / (CONCENTRATIONS[best] / mean + expected)
+def _profile_move(candidate: Candidate, kind: str) -> Move | None:
+    """The best of a few steps anywhere, a smooth trend over many even ones, and nothing."""
+    data, timeline = candidate.data, candidate.data.blocks.timeline
+    held = next((own for own in candidate.structure.profiles if own.kind == kind), None)
+    cuts, (grid, even) = np.array(held.cuts if held else []), _grids(candidate, kind, held)
+    origins, ticks = data.history.origins(kind, kind), timeline.ticks_in(grid)
+    ticks[0], ticks[-1] = ticks[0] - 2, ticks[-1] + 2
+    count = observed_by_delay(*origins, ticks, candidate.layout.outcomes)
+    expected, now = expected_by_delay(*origins, ticks, candidate.rate_measure), 0.0
+
+    def by_piece(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        piece = np.searchsorted(cuts, grid[:-1] + 1e-6 * np.diff(grid), side="right")
+        return total_by(piece, count, len(cuts) + 1), total_by(piece, expected, len(cuts) + 1)
+
+    def move_to(profile: Profile) -> Move:
+        (count, expected), a = by_piece(np.array(profile.cuts)), profile.concentration
+        gain = _gains(count, expected, np.array([a]), profile.centre)[0] + log_prior(data, profile) - now
+        values = (a + count) / (a / profile.centre + expected)
+        return Move(kind, kind, gain, held is None, _start(profile, values), profile)
+
+    if held is not None:
+        values = np.array([candidate.values[held[:3], at] for at in range(held.size)])
+        expected /= values[np.searchsorted(cuts, grid[:-1] + 1e-6 * np.diff(grid), side="right")]
+        now = move_to(held).gain
+    a = held.concentration if held and not held.trend else 2.0
+    sums, ending = (running(count), running(expected)), np.r_[np.full(len(count), -np.inf), 0]
+    for _ in range(1 if held else 2):
+        steps = grid[best_pieces(*sums, a, ending)[1][1:, 0]]
+        a = float(CONCENTRATIONS[_gains(*by_piece(steps)).argmax()])
+    if not len(steps):
+        return held and Move(kind, kind, max(-now, 1.0), False, {})
+    options = [Profile(kind, kind, tuple(steps.tolist()), a), *_trends(kind, even, *by_piece(even))]
+    return max(map(move_to, options), key=lambda move: round(move.gain, 6))
 
 
-def _order_by_content(timeline: Timeline) -> np.ndarray:
-    """Order the streams by what they hold, so that their names have no say in which random numbers they get."""
-    log, n_streams = timeline.log, timeline.n_streams
-    size = np.bincount(log.stream_index, minlength=n_streams)
-    place = np.arange(len(log.stream_index)) - (size.cumsum() - size)[log.stream_index]
-    labels = total_by(log.stream_index, (log.label_index + 1.0) * (place % 1009 + 1), n_streams)
-    offsets = elapsed(log, log.times, timeline.stream_origin[log.stream_index]) / timeline.tick
-    lengths = total_by(timeline.span_stream, timeline.span_end - timeline.span_start, n_streams)
-    origins = elapsed(log, timeline.stream_origin, timeline.stream_origin.min()) / timeline.tick
-    keys = [origins, lengths, total_by(log.stream_index, offsets, n_streams)]
-    return np.lexsort([*(_coarse(key, timeline) for key in keys), labels, size])
+def _grids(candidate: Candidate, kind: str, held: Profile | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places for cuts, with both ends of the range, and the even cuts of a trend."""
+    data, timeline, n_events = candidate.data, candidate.data.blocks.timeline, len(candidate.layout.outcomes)
+    zero, step = data.history.origins(kind, kind)[0][timeline.span_stream], timeline.step(data.effect)
+    low, high = (
+        float(own) * timeline.tick for own in ((timeline.span_start - zero).min(), (timeline.span_end - zero).max())
+    )
+
+    def placed(points: np.ndarray) -> np.ndarray:
+        points = points if step is None else np.rint(points / step) * step
+        return np.unique(points[(points > low) & (points < high)])
+
+    points = np.linspace(low, high, _EVEN_BINS + 1)
+    even = placed(points[:: 1 if n_events > 5000 else 2 if n_events > 500 else 4])
+    if kind == "age":
+        first = timeline.exposure / (timeline.n_streams * (n_events + 10))
+        points = np.append(points, high / 2 ** np.arange(5.5, max(np.log2(high / first), 5.5)))
+    cuts = np.array(held.cuts if held and not held.trend else [])
+    return refined(np.concatenate([[low], placed(points), [high]]), cuts, step), even
 
 
-def _coarse(ticks: np.ndarray, timeline: Timeline) -> np.ndarray:
-    """Round off the noise that a change of unit leaves. The odd scale keeps round values off the boundaries."""
-    return np.rint(ticks / timeline.reach * 314159.265)
+def _trends(kind: str, cuts: np.ndarray, count: np.ndarray, expected: np.ndarray) -> Iterator[Profile]:
+    """Fit log-polynomials of rising degree by Newton's method."""
+    coefficients = np.array([np.log((count.sum() + 0.5) / (expected.sum() + 0.5))])
+    for degree in range(1, min(_HIGHEST_DEGREE, len(count) // 2 - 1) + 1):
+        basis, coefficients = trend_basis(len(count), degree), np.append(coefficients, 0.0)
+        for _ in range(6):
+            mean = expected * np.exp(basis @ coefficients)
+            ridge = np.append(1e-6, np.ones(degree))
+            step = np.linalg.solve(
+                basis.T * mean @ basis + np.diag(ridge), (count - mean) @ basis - ridge * coefficients
+            )
+            coefficients += step / max(np.abs(step).max(), 1)
+        profile = Profile(kind, kind, tuple(cuts.tolist()), 1.0, tuple(coefficients[1:].tolist()))
+        # The multipliers must stay as free as the trend is uncertain.
+        options = np.append(CONCENTRATIONS[CONCENTRATIONS < 2 * count.mean()], 2 * count.mean() + 1)
+        scaled = expected * (count.sum() + 0.5) / (expected @ profile.centre + 0.5)
+        yield profile._replace(concentration=float(options[_gains(count, scaled, options, profile.centre).argmax()]))
 
 
-def choose(probability: np.ndarray, rng: np.random.Generator) -> int:
-    """Draw an index; `rng.choice` spends ten times as long on checking its input."""
-    return min(int(probability.cumsum().searchsorted(rng.random(), side="right")), len(probability) - 1)
+def _gains(
+    count: np.ndarray, expected: np.ndarray, concentrations: np.ndarray = CONCENTRATIONS, centre: Any = 1.0
+) -> np.ndarray:
+    """The log Bayes factor of multipliers under each concentration. Their common level costs only once."""
+    each = log_survival(count, expected * centre, concentrations[:, None]).sum(axis=1) + (count * np.log(centre)).sum()
+    return each + expected.sum() + 0.5 * np.log1p(count.sum() / (concentrations * max(len(count), 1)))
 
 
-def normalised(log_weight: np.ndarray) -> np.ndarray:
-    weight = np.exp(log_weight - log_weight.max())
-    return weight / weight.sum()
+def _averaged(gains: np.ndarray) -> float:
+    return float(np.logaddexp.reduce(gains) - np.log(len(gains)))
+
+
+def _start(profile: Profile, values: np.ndarray) -> dict[Hashable, float]:
+    return {(profile[:3], at): value for at, value in enumerate(values.tolist())}

@@ -88,8 +88,7 @@ def posterior_claims(
     others = []
     for s in statements:
         if isinstance(s, MoreLikely | LessLikely) and s.weight:
-            # The inverse of the rule that turns a confidence into the weight of an inequality.
-            level = math.log1p(s.weight * overall_rate[s.effect])
+            level = direction_log_odds(s, overall_rate[s.effect])
         elif isinstance(s, Depends | MoreLikely | LessLikely) and s.confidence and getattr(s, "given", None) is None:
             level = _logit(s.confidence)
         else:
@@ -97,6 +96,11 @@ def posterior_claims(
             continue
         raised[s.cause, s.effect] = max(raised.get((s.cause, s.effect), 0.0), level - log_odds[s.effect][s.cause])
     return paper_claims(others) + [Claim(cause, effect, None, True, w) for (cause, effect), w in raised.items()]
+
+
+def direction_log_odds(statement: MoreLikely | LessLikely, overall_rate: float) -> float:
+    """How sure a direction is. For a weight, this inverts the rule that turns a confidence into one."""
+    return _logit(statement.confidence) if statement.weight is None else math.log1p(statement.weight * overall_rate)
 
 
 def _logit(probability: float | None) -> float:

@@ -1,130 +1,119 @@
-"""What the other labels teach about one label's prior: how common edges are, which causes have many, and how
-long windows tend to be.
+"""What the labels teach each other: how busy each stream is, how common edges and tables are, and how long
+effects last.
 
-This is empirical Bayes with the label itself left out, so that no evidence is used twice. Pairs are taken as
-independent, each with the Bayes factors that a short trial found for its windows.
+Each label or pair is left out of what it is told, so that no evidence is used twice.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit, logit, logsumexp, ndtr
+from scipy.special import expit, logit, logsumexp, ndtr, softmax
 
-from bayesgem.gem.search.baselines import normalised
-from bayesgem.gem.states.windows import Grid
+from bayesgem.gem.arrays import owners, total_by
+from bayesgem.gem.model.frailty import smooth
+from bayesgem.gem.model.layout import Blocks
+from bayesgem.gem.model.structure import Frailty
+from bayesgem.gem.search.candidate import CONCENTRATIONS, RENEWALS
 
-_PARENTS_PER_LABEL = 1.25
-_FIRST_DENSITY = 0.25
-_DENSITY_SPREAD = 0.8
+_PARENTS_PER_LABEL, _FIRST_DENSITY, _DENSITY_SPREAD = 1.25, 0.25, 0.8
 # Without evidence of its own, an edge must never come near being selected.
 _MAX_DENSITY = 0.4
-# A share of the edges has log-windows from one normal bump; the rest follow the grid's own prior.
-_BUMP_SHARES = (0.6, 0.95)
-_BUMP_WIDTHS = (0.35, 0.7, 1.4)
-_PRIOR_OF_NO_BUMP = 0.2
-_MAX_CENTRES = 40
-# Causes are either alike, or differ in their log-odds of an edge with this standard deviation.
-_CAUSE_SPREAD = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """A pair's grid, and the Bayes factor of each window against having no edge."""
-
-    grid: Grid
-    bayes_factor: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class SharedPrior:
-    """The prior log-odds of an edge, and the weights of the bumps among the log-windows."""
-
-    log_odds: float
-    centres: np.ndarray
-    widths: np.ndarray
-    weights: np.ndarray
-
-    def applied_to(self, grid: Grid) -> Grid:
-        if not len(self.weights):
-            return grid
-        mass = (1 - self.weights.sum()) * grid.mass + self.weights @ _bump_mass(grid, self.centres, self.widths)
-        return replace(grid, mass=mass / mass.sum())
+# Labels are either alike, or differ in their log odds of having a child, or a parent, with this standard deviation.
+_LABEL_SPREAD = 1.0
+# The ends of other labels' effects are smoothed over so many octaves. This many weigh as much as the first prior, and
+# all of them together at most so many times as much.
+_BANDWIDTH, _PRIOR_ENDS, _MOST_WEIGHT = 0.8, 1.0, 12.0
+_STREAMS_PER_GROUP = 100
+# A log's labels are mostly curves, mixed, or mostly tables, which are the simpler form.
+_TABLE_SHARES, _TABLE_SHARE_PRIOR = np.array([0.05, 0.5, 0.99]), np.array([0.05, 0.05, 0.9])
+MOST_TABLE_LOG_ODDS = float(logit(_TABLE_SHARES[-1]))
 
 
 def first_log_odds(n_labels: int) -> float:
-    """The log-odds of an edge before any data: about one parent per label."""
+    """The log odds of an edge before any data: about one parent per label."""
     return float(logit(min(_PARENTS_PER_LABEL / n_labels, _FIRST_DENSITY)))
 
 
-def share(evidence: Mapping[str, Mapping[str, Evidence]], learn_windows: bool) -> dict[str, SharedPrior]:
-    """Return each label's prior, given the evidence on the other labels' edges."""
-    grids = [pair.grid for pairs in evidence.values() for pair in pairs.values()]
-    centres, widths, chances = _bumps(grids if learn_windows else [])
-    n_bumps = len(centres)
-    # Row 0 is the grid's prior alone; then each bump at each share.
-    shares = np.append(0.0, np.repeat(_BUMP_SHARES, n_bumps))
-    bump = np.append(n_bumps, np.tile(np.arange(n_bumps), len(_BUMP_SHARES)))
-    offsets = np.linspace(-3, 4.5, 16)
+def edge_log_odds(evidence: np.ndarray) -> np.ndarray:
+    """The prior log odds of each edge, given the log Bayes factors of the others. Both are (causes, effects)."""
+    factor, offsets = np.exp(np.minimum(evidence, 30))[..., None], np.linspace(-3, 4.5, 16)
     density = expit(first_log_odds(len(evidence)) + _DENSITY_SPREAD * offsets)
-    bump_prior = np.tile(chances, len(_BUMP_SHARES)) * (1 - _PRIOR_OF_NO_BUMP) / len(_BUMP_SHARES)
-    shape_prior = np.append(_PRIOR_OF_NO_BUMP, bump_prior + 1e-12)
-    log_prior = np.log(shape_prior)[:, None] - offsets**2 / 2
-
-    def log_likelihood(pairs: Sequence[Evidence]) -> np.ndarray:
-        total = np.zeros_like(log_prior)
-        for pair in pairs:
-            mass = _bump_mass(pair.grid, centres, widths)
-            # The part of a bump that lies off the grid is windows that the data cannot test.
-            in_bump = np.append(mass @ pair.bayes_factor + np.maximum(1 - mass.sum(axis=1), 0), 0.0)
-            factor = (1 - shares) * (pair.grid.mass @ pair.bayes_factor) + shares * in_bump[bump]
-            total += np.log(1 - density + density * factor[:, None])
-        return total
-
-    own = {effect: log_likelihood(list(pairs.values())) for effect, pairs in evidence.items()}
-    total = log_prior + sum(own.values())
-    priors = {}
-    for effect in evidence:
-        with_edge = normalised(total - own[effect]) @ density
-        weights = np.bincount(bump, shares * with_edge / with_edge.sum(), n_bumps + 1)[:n_bumps]
-        priors[effect] = SharedPrior(float(logit(min(with_edge.sum(), _MAX_DENSITY))), centres, widths, weights)
-    return priors
+    own = np.log1p(density * (factor - 1)).sum(axis=0)
+    common = logit(softmax(own.sum(axis=0) - own - offsets**2 / 2, axis=1) @ density)
+    common = np.broadcast_to(common, evidence.shape)
+    shifted = common + _shift_by_row(factor, common) + _shift_by_row(factor.swapaxes(0, 1), common.T).T
+    return np.minimum(shifted, logit(_MAX_DENSITY))
 
 
-def edge_log_odds(evidence: Mapping[str, Mapping[str, Evidence]], priors: Mapping[str, SharedPrior]) -> np.ndarray:
-    """Return the prior log-odds of each edge, (causes, effects), given how many other edges its cause seems to have."""
-    labels = list(evidence)
-    factor = np.ones((len(labels), len(labels)))
-    for column, effect in enumerate(labels):
-        for cause, pair in evidence[effect].items():
-            factor[labels.index(cause), column] = priors[effect].applied_to(pair.grid).mass @ pair.bayes_factor
+def _shift_by_row(factor: np.ndarray, common: np.ndarray) -> np.ndarray:
+    """How far the rest of each row moves the log odds of its entries."""
     offsets = np.linspace(-2.5, 2.5, 11)
-    weights = np.log(normalised(-(offsets**2) / 2))
-    common = np.array([priors[effect].log_odds for effect in labels])
-    # The shift keeps the mean density where it is.
-    density = expit(common[:, None] + _CAUSE_SPREAD * offsets - _CAUSE_SPREAD**2 * (0.5 - expit(common[:, None])))
-    own = np.log(1 - density + density * factor[:, :, None])
-    others = own.sum(axis=1, keepdims=True) - own + weights
-    if_uneven = logsumexp(others, axis=2)
-    if_alike = np.log(1 - expit(common) + expit(common) * factor)
+    # The last term keeps the mean density where it is.
+    density = expit(common[..., None] + _LABEL_SPREAD * offsets - _LABEL_SPREAD**2 * (0.5 - expit(common[..., None])))
+    own = np.log1p(density * (factor - 1))
+    others = own.sum(axis=1, keepdims=True) - own + np.log(softmax(-(offsets**2) / 2))
+    if_uneven, if_alike = logsumexp(others, axis=2), np.log1p(expit(common) * (factor[..., 0] - 1))
     uneven = expit(if_uneven.sum(axis=0) - (if_alike.sum() - if_alike.sum(axis=0)))
-    mean = uneven * (np.exp(others - if_uneven[:, :, None]) * density).sum(axis=2) + (1 - uneven) * expit(common)
-    return logit(np.minimum(mean, _MAX_DENSITY))
+    return logit(uneven * (softmax(others, axis=2) * density).sum(axis=2) + (1 - uneven) * expit(common)) - common
 
 
-def _bumps(grids: list[Grid]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return centres, widths and prior probabilities. Without evidence, the bumps add up to the grids' prior."""
-    if not grids:
-        return np.zeros(0), np.zeros(0), np.zeros(0)
-    log_window, mass = np.log(np.concatenate([g.windows for g in grids])), np.concatenate([g.mass for g in grids])
-    sizes = [min(int(np.ptp(log_window) / width) + 1, _MAX_CENTRES) for width in _BUMP_WIDTHS]
-    histograms = [np.histogram(log_window, size, weights=mass) for size in sizes]
-    centres = np.concatenate([(edges[1:] + edges[:-1]) / 2 for _, edges in histograms])
-    chances = np.concatenate([own for own, _ in histograms])
-    return centres, np.repeat(_BUMP_WIDTHS, sizes), chances / chances.sum()
+def table_log_odds(evidence: np.ndarray) -> np.ndarray:
+    """Each label's prior log odds of being a table, given the other labels' log Bayes factors for that form."""
+    own = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(-MOST_TABLE_LOG_ODDS, 30))[:, None])
+    return logit(softmax(own.sum(axis=0) - own + np.log(_TABLE_SHARE_PRIOR), axis=1) @ _TABLE_SHARES)
 
 
-def _bump_mass(grid: Grid, centres: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """The mass of each bump in each cell of a grid, (bumps, windows)."""
-    above, below = ((bound - centres[:, None]) / widths[:, None] for bound in (grid.upper, grid.lower))
-    return ndtr(above) - ndtr(below)
+def shared_density(octaves: np.ndarray, ends: Sequence[float]) -> np.ndarray:
+    """What to add to the prior of an effect's end, per octave, given the `ends` of other effects."""
+    fine = np.linspace(octaves.min(), octaves.max() + 1e-9, 200)
+    near = np.exp(-0.5 * ((fine[:, None] - np.log2(ends)) / _BANDWIDTH) ** 2).sum(axis=1)
+    return np.interp(octaves, fine, near) / (np.sqrt(2 * np.pi) * _BANDWIDTH) * _weight_per_end(ends)
+
+
+def shared_mass(lower: np.ndarray, upper: np.ndarray, ends: Sequence[float]) -> np.ndarray:
+    """The same between bounds, which are natural logarithms."""
+    below, above = (ndtr((bound[:, None] / np.log(2) - np.log2(ends)) / _BANDWIDTH) for bound in (lower, upper))
+    return (above - below).sum(axis=1) * _weight_per_end(ends)
+
+
+def _weight_per_end(ends: Sequence[float]) -> float:
+    return min(1 / _PRIOR_ENDS, _MOST_WEIGHT / max(len(ends), 1))
+
+
+def shared_activity(blocks: Blocks, count: np.ndarray, expected: np.ndarray, drifts: bool) -> list[np.ndarray | None]:
+    """For each label, how busy the others find each block, or None if they find all alike.
+
+    Counts and expected counts have the shape (labels, blocks).
+    """
+    expected = expected * ((count.sum(axis=1) + 1e-9) / (expected.sum(axis=1) + 1e-9))[:, None]
+    group, offset = _groups(blocks)[owners(blocks.stream_offset)], blocks.stream_offset
+    renewals = (0.0, *RENEWALS) if drifts and count.shape[1] > blocks.timeline.n_streams else (0.0,)
+
+    def centred(count: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        return ((np.bincount(group, count) + 10) / (np.bincount(group, expected) + 10))[group]
+
+    def evidence(frailty: Frailty | None, count: np.ndarray, expected: np.ndarray) -> float:
+        cost = 0 if frailty is None else 1 + (frailty.renewal > 0)
+        return round(smooth(frailty, count, expected, offset).log_likelihood.sum() - cost, 6)
+
+    total, exposure = count.sum(axis=0), expected.sum(axis=0)
+    options = [Frailty(a, renewal) for a in CONCENTRATIONS[::2].tolist() for renewal in renewals]
+    scaled = exposure * centred(total, exposure)
+    options = sorted(options, key=lambda own: -evidence(own, total, scaled))[:3]
+    found: list[np.ndarray | None] = []
+    for others, theirs in zip(total - count, np.maximum(exposure - expected, 0), strict=True):
+        mean = centred(others, theirs)
+        best = max([None, *options], key=lambda own: evidence(own, others, theirs * mean))
+        found.append(mean * smooth(best, others, theirs * mean, offset).mean if best or group.any() else None)
+    return found
+
+
+def _groups(blocks: Blocks) -> np.ndarray:
+    """Group the streams by their length, which depends on their activity when their own events delimit them."""
+    timeline, log = blocks.timeline, blocks.timeline.log
+    if timeline.conventions.endings.counted or (log.start_declared.all() and log.end_declared.all()):
+        return np.zeros(timeline.n_streams, dtype=int)
+    ticks = total_by(timeline.span_stream, timeline.span_end - timeline.span_start, timeline.n_streams)
+    # Rounding takes out the noise that a change of unit leaves. The odd scale keeps round values off the boundaries.
+    length, n_groups = np.rint(ticks / timeline.reach * 314159.265), np.clip(len(ticks) // _STREAMS_PER_GROUP, 1, 20)
+    return np.searchsorted(np.sort(length), length) * n_groups // len(length)

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Protocol
 
 import numpy as np
 
-from bayesgem.gem.rates.label_model import total_by
+from bayesgem.gem.arrays import total_by
 from bayesgem.gem.states.exposure import Exposure
 from bayesgem.gem.states.kernels import accumulate, count_by_age
 from bayesgem.gem.states.paths import Path, flat_path
@@ -34,10 +34,6 @@ class Cells:
     duration: np.ndarray
     layout: States
 
-    def discounted(self, dispersion: float) -> "Cells":
-        """The same rates, from data that are worth `dispersion` times less."""
-        return self if dispersion == 1 else Cells(self.count / dispersion, self.duration / dispersion, self.layout)
-
 
 class Table(Protocol):
     """An immutable set of parents with one window each, and the cells that they give."""
@@ -47,16 +43,9 @@ class Table(Protocol):
     @property
     def path(self) -> Path: ...
     @property
-    def row_of_state(self) -> np.ndarray:
-        """The column of `cells` for each state of `path`."""
-
-    @property
     def cells(self) -> Cells: ...
-    @property
-    def exposure(self) -> Exposure: ...
     def without(self, cause: str) -> "Table": ...
     def adding(self, cause: str, window: float) -> "Table": ...
-    def reweighted(self, exposure: Exposure) -> "Table": ...
     def scan(self, cause: str, windows: np.ndarray) -> Sequence[Cells]:
         """Return the cells with one more parent, for each of its windows in turn."""
 
@@ -67,19 +56,20 @@ class Table(Protocol):
 def empty_table(exposure: Exposure, effect: str, summary: Summary | None = None, *, complete: bool = False) -> Table:
     """Return the table of a label without parents. A `complete` one also lists the states that never occur."""
     timeline = exposure.timeline
-    history = dict(zip(timeline.labels, timeline.history, strict=True))
-    outcomes = timeline.outcomes[timeline.labels.index(effect)]
+    onsets, outcomes = cache(partial(timeline.onsets, effect=effect)), timeline.outcomes_of(effect)
     if summary is not None:
-        return _TracedTable.of({}, exposure, outcomes, lru_cache(4096)(partial(trace, timeline, summary=summary)))
+        return _TracedTable.of(
+            {}, exposure, outcomes, lru_cache(4096)(partial(trace, timeline, effect, summary=summary))
+        )
     path, first = flat_path(timeline), np.zeros(1, dtype=np.int64)
     cells = _cells(exposure, path, first, np.zeros(len(outcomes), dtype=np.int64), ProximalStates({}, first))
-    return _ProximalTable({}, path, first, cells, first, np.zeros_like(outcomes), outcomes, history, exposure, complete)
+    return _ProximalTable({}, path, first, cells, first, np.zeros_like(outcomes), outcomes, onsets, exposure, complete)
 
 
 def fixed_table(exposure: Exposure, effect: str, parents: Parents, summary: Summary | None) -> Table:
     """Return the table of parents that no search changes, which may then have several windows each."""
-    timeline, traced = exposure.timeline, trace(exposure.timeline, parents, summary)
-    return _TracedTable.of({}, exposure, timeline.outcomes[timeline.labels.index(effect)], lambda _: traced)
+    timeline, traced = exposure.timeline, trace(exposure.timeline, effect, parents, summary)
+    return _TracedTable.of({}, exposure, timeline.outcomes_of(effect), lambda _: traced)
 
 
 def _cells(exposure: Exposure, path: Path, row_of_state: np.ndarray, outcome_row: np.ndarray, layout: States) -> Cells:
@@ -103,7 +93,7 @@ class _ProximalTable:
     codes: np.ndarray
     outcome_row: np.ndarray
     outcomes: np.ndarray
-    history: Mapping[str, np.ndarray]
+    onsets: Callable[[str], np.ndarray]
     exposure: Exposure
     complete: bool
     # A parent is nearly always added right after its scan, which then holds the new cells already.
@@ -122,7 +112,7 @@ class _ProximalTable:
     def adding(self, cause: str, window: float) -> Table:
         windows, n_rows = {**self.windows, cause: window}, len(self.codes)
         ticks = int(self.exposure.timeline.to_ticks(window))
-        path, listed = self.path.split(self.history[cause], ticks, self.row_of_state, n_rows)
+        path, listed = self.path.split(self.onsets(cause), ticks, self.row_of_state, n_rows)
         listed |= self.complete and 2 ** len(windows) <= MAX_COMPLETE_TABLE
         codes, row_of_state = self._codes_with_one_more()[listed], np.maximum(np.cumsum(listed) - 1, 0)
         check_size(len(codes), windows)
@@ -137,15 +127,11 @@ class _ProximalTable:
         rows = {"row_of_state": row_of_state, "outcome_row": outcome_row}
         return replace(self, windows=windows, path=path, cells=cells, codes=codes, **rows)
 
-    def reweighted(self, exposure: Exposure) -> Table:
-        cells = _cells(exposure, self.path, self.row_of_state, self.outcome_row, self.cells.layout)
-        return replace(self, cells=cells, exposure=exposure)
-
     def scan(self, cause: str, windows: np.ndarray) -> Sequence[Cells]:
         ticks = self.exposure.timeline.to_ticks(windows)
         count, duration = np.zeros((2, len(windows), 2 * len(self.codes)))
-        count_by_age(self.outcomes, self.outcome_row, self.history[cause], ticks, count)
-        self.exposure.add_by_age(self.path, self.row_of_state, self.history[cause], ticks, duration)
+        count_by_age(self.outcomes, self.outcome_row, self.onsets(cause), ticks, count)
+        self.exposure.add_by_age(self.path, self.row_of_state, self.onsets(cause), ticks, duration)
         accumulate(self.cells.count[0], count)
         accumulate(self.cells.duration[0], duration)
         cells = Cells(count, duration, _layout({**self.windows, cause: np.nan}, self._codes_with_one_more()))
@@ -153,7 +139,7 @@ class _ProximalTable:
         return [cells]
 
     def cost_of_scan(self, cause: str, n_windows: int) -> float:
-        per_window = 0.1 * len(self.codes) + 0.001 * len(self.history[cause])
+        per_window = 0.1 * len(self.codes) + 0.001 * len(self.onsets(cause))
         return 50 + n_windows * per_window + 0.003 * (len(self.path.start) + len(self.outcomes))
 
     def _codes_with_one_more(self) -> np.ndarray:
@@ -166,7 +152,6 @@ class _TracedTable:
 
     windows: Mapping[str, float]
     path: Path
-    row_of_state: np.ndarray
     cells: Cells
     outcomes: np.ndarray
     exposure: Exposure
@@ -179,7 +164,7 @@ class _TracedTable:
         traced = tracer(tuple(sorted(windows.items())))
         rows = np.arange(len(traced.states))
         cells = _cells(exposure, traced.path, rows, traced.path.state_at(outcomes), traced)
-        return cls(windows, traced.path, rows, cells, outcomes, exposure, tracer)
+        return cls(windows, traced.path, cells, outcomes, exposure, tracer)
 
     def without(self, cause: str) -> Table:
         windows = {name: window for name, window in self.windows.items() if name != cause}
@@ -187,9 +172,6 @@ class _TracedTable:
 
     def adding(self, cause: str, window: float) -> Table:
         return self.of({**self.windows, cause: window}, self.exposure, self.outcomes, self.tracer)
-
-    def reweighted(self, exposure: Exposure) -> Table:
-        return self.of(self.windows, exposure, self.outcomes, self.tracer)
 
     def scan(self, cause: str, windows: np.ndarray) -> Sequence[Cells]:
         return [self.adding(cause, window).cells for window in windows]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesgem.gem.states.kernels import add_slots_by_part
+from bayesgem.gem.states.kernels import add_slots_by_part, slots_between
 from bayesgem.gem.states.paths import Path
-from bayesgem.gem.states.timeline import Timeline, elapsed
+from bayesgem.gem.states.timeline import Timeline, elapsed, utc_offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,10 @@ class Clock:
     def part_of(self, ticks: np.ndarray, span: np.ndarray) -> np.ndarray:
         return self.cycle.slot_part[self.slot_of(ticks, span)]
 
+    def area(self, parts: np.ndarray) -> np.ndarray:
+        """The running sum of the parts' multipliers over the slots of one period."""
+        return np.cumsum(np.append(0.0, parts[self.cycle.slot_part]))
+
     def ticks_by_part(self, path: Path, group: np.ndarray, n_groups: int, weight: np.ndarray) -> np.ndarray:
         """Sum the weighted ticks of a path's segments per group and part, of shape (groups, parts)."""
         total = np.zeros((n_groups, self.cycle.n_parts))
@@ -75,12 +79,24 @@ class Clock:
         return total / self.speed
 
 
+def weighted_ticks(path: Path, clock: Clock | None, parts: np.ndarray | None) -> np.ndarray:
+    """The integral of the parts' multipliers, if there are any, over each segment of a path."""
+    ticks = path.end - path.start
+    if clock is None or parts is None:
+        return ticks.astype(np.float64)
+    return slots_between(clock.slots(path.start, path.span), ticks * clock.speed, clock.area(parts)) / clock.speed
+
+
 def place(cycle: Cycle, timeline: Timeline) -> Clock:
     """Find where in the cycle each span of a timeline begins."""
     stream = timeline.span_stream
     # A rounded time stands for the step that begins with it, while on the axis a tick is the step that ends with it.
     ticks = timeline.span_start - timeline.stream_zero[stream] + timeline.rounded
     since_anchor = elapsed(timeline.log, timeline.stream_origin[stream], cycle.anchor) + ticks * timeline.tick
+    if timeline.log.timezone is not None:
+        # People keep to the local clock.
+        times = timeline.to_times((timeline.span_start + timeline.span_end + 1) // 2, stream)
+        since_anchor += utc_offsets(timeline.log, times) - utc_offsets(timeline.log, np.array([cycle.anchor]))
     slots_per_time = cycle.n_slots / cycle.period
     shift = since_anchor * slots_per_time % cycle.n_slots
     return Clock(cycle, timeline.span_start, shift, timeline.tick * slots_per_time)

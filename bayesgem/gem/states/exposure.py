@@ -2,55 +2,38 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from bayesgem.gem.rates.label_model import total_by
-from bayesgem.gem.states.cycle import Clock
+from bayesgem.gem.arrays import total_by
+from bayesgem.gem.states.cycle import Clock, weighted_ticks
 from bayesgem.gem.states.kernels import time_by_age
 from bayesgem.gem.states.paths import Path
 from bayesgem.gem.states.timeline import Timeline
 
 
-class Multipliers(NamedTuple):
-    """A label's multipliers per stream, per part of the period and per span; None means that they are all 1."""
-
-    stream: np.ndarray | None = None
-    part: np.ndarray | None = None
-    drift: np.ndarray | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """How much a tick counts: its length times the multipliers that apply to it. Those of parts need the `clock`."""
+    """How much a tick counts: its length, times a `multiplier` per span, times one of `parts` as the `clock` says."""
 
     timeline: Timeline
-    multipliers: Multipliers = Multipliers()  # noqa: RUF009  (a tuple)
+    multiplier: np.ndarray | float = 1.0
     clock: Clock | None = None
-
-    @cached_property
-    def span_multiplier(self) -> np.ndarray:
-        stream, _, drift = self.multipliers
-        multiplier = np.ones(len(self.timeline.span_stream)) if drift is None else drift
-        return multiplier if stream is None else multiplier * stream[self.timeline.span_stream]
+    parts: np.ndarray | None = None
 
     @cached_property
     def _span_weight(self) -> np.ndarray:
-        return self.span_multiplier * self.timeline.tick
+        return np.full(len(self.timeline.span_start), self.timeline.tick) * self.multiplier
 
     @cached_property
     def _clock_arguments(self) -> tuple[np.ndarray, float, np.ndarray]:
-        if (part := self.multipliers.part) is None or self.clock is None:
+        if self.parts is None or self.clock is None:
             return self._span_weight, 0.0, np.zeros(2)
-        return self.clock.shift, self.clock.speed, np.cumsum(np.append(0.0, part[self.clock.cycle.slot_part]))
+        return self.clock.shift, self.clock.speed, self.clock.area(self.parts)
 
-    def by_row(self, path: Path, row: np.ndarray, n_rows: int, scale: np.ndarray | float = 1.0) -> np.ndarray:
-        """Sum the weighted time of a path's segments, times their `scale`, by their `row`."""
-        weight = self._span_weight[path.span] * scale
-        if (part := self.multipliers.part) is None or self.clock is None:
-            return total_by(row, (path.end - path.start) * weight, n_rows)
-        return self.clock.ticks_by_part(path, row, n_rows, weight) @ part
+    def by_row(self, path: Path, row: np.ndarray, n_rows: int) -> np.ndarray:
+        """Sum the weighted time of a path's segments by their `row`."""
+        return total_by(row, weighted_ticks(path, self.clock, self.parts) * self._span_weight[path.span], n_rows)
 
     def add_by_age(
         self, path: Path, row_of_state: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray

@@ -7,10 +7,11 @@ part stays the same. A speed of 0 means no period.
 """
 
 import numpy as np
-from numba import njit
+
+from bayesgem.compiled import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def split_path(
     start: np.ndarray,
     end: np.ndarray,
@@ -47,8 +48,7 @@ def split_path(
     return size
 
 
-# The short loops keep Python's lock, as taking it back costs a thread more than they do.
-@njit(cache=True)
+@kernel
 def count_by_age(
     outcomes: np.ndarray, row: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray
 ) -> None:
@@ -61,7 +61,7 @@ def count_by_age(
             out[_shorter(windows, outcomes[index] - parent[upcoming - 1]), offset + row[index]] += 1.0
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _shorter(windows: np.ndarray, age: int) -> int:
     """How many windows are too short for an age. Without a branch to mispredict, this beats a binary search."""
     count = 0
@@ -70,7 +70,7 @@ def _shorter(windows: np.ndarray, age: int) -> int:
     return count
 
 
-@njit(cache=True)
+@kernel
 def state_at(end: np.ndarray, state: np.ndarray, ticks: np.ndarray) -> np.ndarray:
     """A path's state at sorted, observed ticks."""
     found, segment = np.empty(len(ticks), dtype=np.int64), 0
@@ -81,7 +81,7 @@ def state_at(end: np.ndarray, state: np.ndarray, ticks: np.ndarray) -> np.ndarra
     return found
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def time_by_age(
     start: np.ndarray,
     end: np.ndarray,
@@ -125,12 +125,12 @@ def time_by_age(
             if speed > 0:
                 slots, scale = (latest - span_start[own]) * speed + shift[own], weight[own] / speed
                 if reached != own:
-                    reached, clock = own, _clock(max(slots + young * speed, 0.0), per_slot, area)
+                    reached, clock = own, area_up_to(max(slots + young * speed, 0.0), per_slot, area)
                 while windows[column] < old:
-                    before, clock = clock, _clock(slots + windows[column] * speed, per_slot, area)
+                    before, clock = clock, area_up_to(slots + windows[column] * speed, per_slot, area)
                     out[column, offset + row] += scale * (clock - before)
                     column += 1
-                before, clock = clock, _clock(slots + old * speed, per_slot, area)
+                before, clock = clock, area_up_to(slots + old * speed, per_slot, area)
                 out[column, offset + row] += scale * (clock - before)
             elif old <= windows[column]:
                 out[column, offset + row] += weight[own] * (old - young)
@@ -153,7 +153,7 @@ def time_by_age(
                 out[column, offset + row] += level * (windows[column] - windows[column - 1])
 
 
-@njit(cache=True)
+@kernel
 def accumulate(total: np.ndarray, table: np.ndarray) -> None:
     """Turn amounts by age in the right half of `table`, (windows, 2 * rows), into amounts by window.
 
@@ -167,21 +167,35 @@ def accumulate(total: np.ndarray, table: np.ndarray) -> None:
             table[column, row] = max(total[row] - table[column, n_rows + row], 0.0)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _slot(slots: float, per_slot: float, n_slots: int) -> int:
     """The slot of a non-negative position, without a slow integer division."""
     return int(slots) - int((int(slots) + 0.5) * per_slot) * n_slots
 
 
-@njit(cache=True, nogil=True)
-def _clock(slots: float, per_slot: float, area: np.ndarray) -> float:
+@kernel
+def area_up_to(slots: float, per_slot: float, area: np.ndarray) -> float:
     """The area under the periodic multiplier up to a non-negative position."""
     slot = _slot(slots, per_slot, len(area) - 1)
     before = (int(slots) - slot) * per_slot * area[-1]
     return before + area[slot] + (slots - int(slots)) * (area[slot + 1] - area[slot])
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def slots_between(first: np.ndarray, length: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """The area under the periodic multiplier from each non-negative position over each length."""
+    out, per_slot = np.empty(len(first)), 1.0 / (len(area) - 1)
+    for index in range(len(first)):
+        slot = _slot(first[index], per_slot, len(area) - 1)
+        lower = slot + first[index] % 1.0
+        if lower + length[index] <= slot + 1:
+            out[index] = length[index] * (area[slot + 1] - area[slot])
+        else:
+            out[index] = area_up_to(lower + length[index], per_slot, area) - area_up_to(lower, per_slot, area)
+    return out
+
+
+@kernel
 def add_slots_by_part(
     start: np.ndarray,
     end: np.ndarray,

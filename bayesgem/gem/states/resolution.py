@@ -8,8 +8,8 @@ _MIN_GAPS = 30
 # Months, and dates across a change of the clocks, miss a regular lattice by up to this share of a step.
 _CALENDAR_SLACK = 0.15
 _MIN_TIED_SHARE = 0.01
-_MOSTLY, _PARTLY, _SHARP_STEP = 0.75, 0.1, 1000
-_COMMONEST_GAPS = 5
+_NEARLY_ALL, _PARTLY = 0.9, 0.1
+_COMMONEST_GAPS = (5, 200)
 
 
 def find_resolution(gaps: np.ndarray, offsets: np.ndarray, noise: float) -> float | None:
@@ -34,24 +34,28 @@ def find_resolution(gaps: np.ndarray, offsets: np.ndarray, noise: float) -> floa
     return exact
 
 
-def usual_step(gaps: np.ndarray, grain: int) -> float | None:
-    """Return a step, in ticks, of which most of one label's positive gaps are multiples, if chance cannot explain it.
+def usual_step(gaps: np.ndarray, grain: int, day: float | None) -> float | None:
+    """Return a step, in ticks, of which one label's positive gaps are multiples, if chance cannot explain it.
 
-    A label can be recorded more coarsely than its log, or by date in all but a few rows. Gaps may be off by `grain`.
+    A label can be recorded more coarsely than its log. Dates pile up so sharply that a part of the gaps is enough, as
+    when only some rows have a time of day. Gaps may be off by `grain`, and a `day` is given in ticks.
     """
     values, counts = np.unique((gaps + grain // 2) // grain, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:_COMMONEST_GAPS]
-    repeated = np.sort(values[commonest[(counts[commonest] > 1) & (values[commonest] > 0)]])
-    step = _common_step(repeated.astype(float), 0.0 if grain == 1 else 1.0) if len(repeated) else None
-    if step is None or step < 2:
-        return None
-    multiple = np.rint(gaps / (step * grain))
-    fits = (multiple > 0) & (np.abs(gaps / grain - multiple * step) <= (0.1 if grain == 1 else 1 + multiple))
-    # Dates without a time of day pile up so sharply that a part of them is enough. A schedule repeats one gap only.
-    share = _PARTLY if step >= _SHARP_STEP and len(repeated) > 2 else _MOSTLY
-    if len(gaps) < _MIN_GAPS or fits.mean() < share or bdtrc(fits.sum() - 1, len(gaps), 1 / step) > 1e-9:
-        return None
-    return float(gaps[fits].sum(dtype=float) / multiple[fits].sum()) * (1 if grain == 1 else 1 + 1e-12)
+    order = np.argsort(-counts, kind="stable")
+    # The commonest gaps may all be whole days where the rest are whole minutes.
+    for commonest in (order[:size] for size in _COMMONEST_GAPS if len(gaps) >= _MIN_GAPS):
+        repeated = np.sort(values[commonest[(counts[commonest] > 1) & (values[commonest] > 0)]])
+        step = _common_step(repeated.astype(float), 0.0 if grain == 1 else 1.0) if len(repeated) else None
+        if step is None or step < 2:
+            return None
+        multiple = np.rint(gaps / (step * grain))
+        fits = (multiple > 0) & (np.abs(gaps / grain - multiple * step) <= (0.1 if grain == 1 else 1 + multiple))
+        is_date = grain > 1 if day is None else abs(step * grain / day - 1) < 1e-3
+        # A schedule repeats one gap only.
+        share = _PARTLY if is_date and len(repeated) > 2 else _NEARLY_ALL
+        if fits.mean() >= share and bdtrc(fits.sum() - 1, len(gaps), 1 / step) < 1e-9:
+            return float(gaps[fits].sum(dtype=float) / multiple[fits].sum())
+    return None
 
 
 def _common_step(lengths: np.ndarray, noise: float) -> float | None:

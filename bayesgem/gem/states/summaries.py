@@ -1,4 +1,4 @@
-"""Summaries map the recent history to a state. This module traces them over a timeline and tallies the states."""
+"""Summaries map the recent history to a state. This module traces them over a timeline."""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from bayesgem.errors import InputError
-from bayesgem.gem.rates.label_model import Tally, total_by
-from bayesgem.gem.states.cycle import Clock
 from bayesgem.gem.states.paths import Path, flat_path
 from bayesgem.gem.states.timeline import Timeline
 
@@ -43,26 +41,11 @@ class Trace:
     contrasts: dict[str, np.ndarray]
 
 
-def trace(timeline: Timeline, parents: Parents, summary: Summary | None = None) -> Trace:
+def trace(timeline: Timeline, effect: str, parents: Parents, summary: Summary | None = None) -> Trace:
     """Follow the state of a set of parents through a timeline; no summary means the proximal one."""
-    return _trace_proximal(timeline, parents) if summary is None else _trace_custom(timeline, parents, summary)
-
-
-def tally(timeline: Timeline, effect: str, traced: Trace, clock: Clock | None = None) -> Tally:
-    """Count an effect's outcomes, and the time spent, per state, stream and part of the period."""
-    path, n_streams = traced.path, timeline.n_streams
-    outcomes = timeline.outcomes[timeline.labels.index(effect)]
-    keys, group = np.unique(path.state * n_streams + timeline.span_stream[path.span], return_inverse=True)
-    segment = np.searchsorted(path.end, outcomes)
-    if clock is None:
-        ticks, part = total_by(group, path.end - path.start, len(keys))[:, None], np.zeros(len(outcomes), dtype=int)
-    else:
-        ticks = clock.ticks_by_part(path, group, len(keys), np.ones(len(group)))
-        part = clock.part_of(outcomes, path.span[segment])
-    count = np.bincount(group[segment] * ticks.shape[1] + part, minlength=ticks.size).reshape(ticks.shape)
-    row, part = np.nonzero((ticks > 0) | (count > 0))
-    state, stream = np.divmod(keys[row], n_streams)
-    return Tally(traced.states, state, stream, part, count[row, part].astype(float), ticks[row, part] * timeline.tick)
+    if summary is None:
+        return _trace_proximal(timeline, effect, parents)
+    return _trace_custom(timeline, effect, parents, summary)
 
 
 def windows_by_parent(parents: Parents) -> dict[str, list[float]]:
@@ -124,12 +107,12 @@ class ProximalStates:
         return digits
 
 
-def _trace_proximal(timeline: Timeline, parents: Parents) -> Trace:
+def _trace_proximal(timeline: Timeline, effect: str, parents: Parents) -> Trace:
     windows = windows_by_parent(parents)
     path, codes, place = flat_path(timeline), np.zeros(1, dtype=np.int64), 1
     for name, own in windows.items():
         for window in timeline.to_ticks(own):
-            parent = timeline.history[timeline.labels.index(name)]
+            parent = timeline.onsets(name, effect)
             path, visited = path.split(parent, window, np.arange(len(codes)), len(codes))
             path, codes = path.renamed(np.cumsum(visited) - 1), np.concatenate([codes, codes + place])[visited]
             check_size(len(codes), windows)
@@ -142,10 +125,10 @@ def _trace_proximal(timeline: Timeline, parents: Parents) -> Trace:
     return Trace(path.renamed(np.argsort(order)[np.searchsorted(listed, codes)]), table.states, place, table.contrasts)
 
 
-def _trace_custom(timeline: Timeline, parents: Parents, summary: Summary) -> Trace:
+def _trace_custom(timeline: Timeline, effect: str, parents: Parents, summary: Summary) -> Trace:
     """Call the summary once for each distinct sequence of recent events."""
     names = sorted(name for name, _ in parents)
-    ticks = [timeline.history[timeline.labels.index(name)] for name in names]
+    ticks = [timeline.onsets(name, effect) for name in names]
     reach = timeline.to_ticks([window for _, window in sorted(parents)])
     cuts = np.unique(np.concatenate([timeline.span_start, timeline.span_end, *ticks, *map(np.add, ticks, reach)]))
     span = timeline.span_of(cuts[1:]).clip(max=len(timeline.span_end) - 1)

@@ -20,7 +20,7 @@ _LOG_WINDOW_SLOPE = 0.5
 _LARGEST_RATIO = 1000.0
 # The prior thins out towards windows that are almost never or always open. A flat one would keep so much mass on
 # barely testable windows that no amount of data could refute an edge.
-_TAPER = 0.6
+TAPER = 0.6
 _PIECES = 5
 
 
@@ -38,12 +38,6 @@ class Grid:
 
     def subset(self, kept: np.ndarray) -> "Grid":
         return Grid(self.windows[kept], self.lower[kept], self.upper[kept], self.mass[kept] / self.mass[kept].sum())
-
-    def up_to(self, limit: float) -> "Grid":
-        """Drop the windows above a limit, but never the shortest."""
-        limit = max(limit, self.windows[0])
-        kept = self.subset(self.windows <= limit)
-        return Grid(kept.windows, kept.lower, np.maximum(np.minimum(kept.upper, np.log(limit)), kept.lower), kept.mass)
 
     def merged(self, group: np.ndarray) -> "Grid":
         """Join neighbours with the same `group` number, keeping the middle window of each."""
@@ -105,7 +99,7 @@ def ladder(timeline: Timeline, cause: str, given: Sequence[float] | None, max_wi
     edges = np.interp(np.linspace(height[0], height[-1], n_steps + 1), height, log_window)
     middle = (edges[:-1] + edges[1:]) / 2
     share = np.interp(middle, log_window, share)
-    mass = (share * (1 - share)) ** _TAPER
+    mass = (share * (1 - share)) ** TAPER
     grid = _snapped(Grid(np.exp(middle), edges[:-1], edges[1:], mass / mass.sum()), timeline.resolution)
     return Ladder(grid, active_share(grid.windows))
 
@@ -116,9 +110,8 @@ def pair_grid(timeline: Timeline, cause: str, effect: str, rungs: Ladder, size: 
     A window that is always or never open cannot be tested, and would pass the prior off as evidence. Where no window
     can be tested, all stay.
     """
-    outcomes = timeline.outcomes[timeline.labels.index(effect)]
+    outcomes, parent = timeline.outcomes_of(effect), timeline.onsets(cause, effect)
     by_age = np.zeros((len(rungs.grid), 2))
-    parent = timeline.history[timeline.labels.index(cause)]
     count_by_age(outcomes, np.zeros_like(outcomes), parent, timeline.to_ticks(rungs.grid.windows), by_age)
     observed, expected = by_age[:, 1].cumsum(), len(outcomes) * rungs.active_share
     # The margin keeps an expected count of exactly 1 out, however floating point rounds it.

@@ -1,0 +1,18 @@
+"""The decorator of the compiled loops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop with Numba, without Python's lock, and keep it on disk wherever that is allowed."""
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Neither the install nor the home is writable, so each process compiles anew.
+        pass
+    return cast(Function, compiled)

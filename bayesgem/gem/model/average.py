@@ -1,0 +1,35 @@
+"""The models of all labels, with the other structures that the posterior gives weight to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bayesgem.gem.model.label_model import LabelModel, Setting
+from bayesgem.gem.model.structure import Structure
+from bayesgem.gem.states.coincidence import Coincidence, find_coincidence
+
+
+@dataclass(frozen=True, eq=False)
+class ModelAverage:
+    """Per label, the `selected` model, and `alternatives` with their probabilities. The rest is the selected one's."""
+
+    setting: Setting
+    selected: Mapping[str, LabelModel]
+    alternatives: Mapping[str, Sequence[tuple[float, Structure]]]
+
+    @cached_property
+    def ties(self) -> Coincidence:
+        return find_coincidence(self.setting.timeline)
+
+    @cached_property
+    def weighted(self) -> dict[str, list[tuple[float, LabelModel]]]:
+        """Per label, every model that has any weight."""
+        found = {}
+        for label, model in self.selected.items():
+            others = [
+                (share, LabelModel(self.setting, model.estimate.moved_to(own)))
+                for share, own in self.alternatives[label]
+            ]
+            rest = 1 - sum(share for share, _ in others)
+            found[label] = [(rest, model), *others] if rest > 1e-9 else others
+        return found

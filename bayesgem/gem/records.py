@@ -1,0 +1,84 @@
+"""The parts of a label's model in the forms that a saved fit keeps."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from bayesgem.gem.model.design import Design
+from bayesgem.gem.model.hinges import Inequalities
+from bayesgem.gem.model.label_model import Estimate
+from bayesgem.gem.model.posterior import Posterior
+from bayesgem.gem.model.structure import Frailty, Profile, Structure, Term
+from bayesgem.storage import Record, from_json, to_json
+
+Stored = tuple[tuple[Hashable, ...], Posterior]
+INEQUALITIES = tuple(field.name for field in fields(Inequalities))
+
+
+def structure_to_json(structure: Structure) -> dict[str, Any]:
+    return {field.name: to_json(getattr(structure, field.name)) for field in fields(structure)}
+
+
+def structure_from_json(saved: dict[str, Any]) -> Structure:
+    own = {name: from_json(value) for name, value in saved.items()}
+    own["terms"], own["profiles"] = tuple(Term(*t) for t in own["terms"]), tuple(Profile(*p) for p in own["profiles"])
+    return Structure(**own | {"frailty": own["frailty"] and Frailty(*own["frailty"])})
+
+
+def estimate_to_json(estimate: Estimate) -> list[Any]:
+    structure, values, parts, background = estimate
+    return [structure_to_json(structure), values.tolist(), None if parts is None else parts.tolist(), background]
+
+
+def estimate_from_json(saved: list[Any]) -> Estimate:
+    structure, values, parts, background = saved
+    return Estimate(structure_from_json(structure), np.array(values, float), parts and np.array(parts), background)
+
+
+def posteriors_to_record(stored: Sequence[Stored]) -> Record:
+    """Join the labels' arrays end to end: a netCDF variable for each would make saving slow."""
+    arrays = [
+        dict(zip(Design._fields[2:], own.design[2:], strict=True))
+        | {name: getattr(own.inequalities, name) for name in INEQUALITIES}
+        | {
+            "prior_count": own.shape,
+            "prior_duration": own.rate,
+            "start": np.zeros(0) if own.start is None else own.start,
+        }
+        for _, own in stored
+    ]
+    settings = {
+        "shapes": {name: [own[name].shape for own in arrays] for name in arrays[0]},
+        "states": [to_json(states) for states, _ in stored],
+        "sizes": [[*own.design[:2], own.n_rates, own.concentration] for _, own in stored],
+    }
+    return Record(
+        "posteriors", {name: np.concatenate([own[name].ravel() for own in arrays]) for name in arrays[0]}, settings
+    )
+
+
+def posteriors_from_record(record: Record) -> list[Stored]:
+    stored = []
+    for own, (n_additive, n_parameters, n_rates, concentration) in zip(
+        split_by_label(record), record.settings["sizes"], strict=True
+    ):
+        design = Design(n_additive, n_parameters, *(own[name] for name in Design._fields[2:]))
+        beliefs = own["prior_count"], own["prior_duration"], Inequalities(*(own[name] for name in INEQUALITIES))
+        stored.append(
+            (
+                own["states"],
+                Posterior(design, *beliefs, n_rates, concentration, own["start"] if len(own["start"]) else None),
+            )
+        )
+    return stored
+
+
+def split_by_label(record: Record) -> list[dict[str, Any]]:
+    labels: list[dict[str, Any]] = [{"states": from_json(states)} for states in record.settings["states"]]
+    for name, shapes in record.settings["shapes"].items():
+        pieces = np.split(record.arrays[name], np.cumsum([np.prod(shape) for shape in shapes])[:-1])
+        for label, piece, shape in zip(labels, pieces, shapes, strict=True):
+            label[name] = piece.reshape(shape).copy()
+    return labels

@@ -1,0 +1,1 @@
+"""The search for curves: triggers, factors and sequels."""

@@ -1,0 +1,82 @@
+"""The best way to join neighbouring bins into pieces, by dynamic programming, and the grids that it works on."""
+
+import math
+
+import numpy as np
+
+from bayesgem.compiled import kernel
+from bayesgem.gem.model.priors import MEANS, WEIGHTS
+
+# The log prior odds of one more cut at a given place.
+CUT = -2.5
+_ZOOM = np.array([1 / 3, 1 / 10, 1 / 40])
+
+
+def refined(grid: np.ndarray, cuts: np.ndarray, step: float | None) -> np.ndarray:
+    """Add the `cuts` to a grid, and points on both sides of each at several fractions of the pieces beside it."""
+    cuts = np.unique(cuts[(cuts > grid[0]) & (cuts < grid[-1])])
+    gaps = np.diff([grid[0], *cuts, grid[-1]])
+    offsets = np.minimum(gaps[:-1], gaps[1:])[:, None] * np.append(_ZOOM, -_ZOOM)
+    if step is not None:
+        offsets = np.sign(offsets) * np.ceil(np.abs(offsets) / step - 1e-6) * step
+    points = np.append(grid[1:-1], (cuts[:, None] + offsets).ravel())
+    points = np.unique(np.concatenate([grid[[0, -1]], cuts, points[(points > grid[0]) & (points < grid[-1])]]))
+    # Points that differ by rounding alone give way to the cuts.
+    is_twin = np.diff(points) < 1e-9 * np.abs(points[:-1])
+    is_cut = np.isin(points, cuts)
+    return points[is_cut | ~(np.append(False, is_twin) | np.append(is_twin & is_cut[1:], False))]
+
+
+@kernel
+def log_gain(count: float, expected: float, concentration: float) -> float:
+    """The log Bayes factor of a multiplier against 1, under Gamma(a, a), or with an a of 0 the default prior."""
+    if concentration > 0:
+        a = concentration
+        rising = math.lgamma(a + count) - math.lgamma(a) - count * math.log(a)
+        return rising - (a + count) * math.log1p(expected / a) + expected
+    top, mass = -np.inf, 0.0
+    for part in range(len(MEANS)):
+        if count == 0:
+            top, mass = 0.0, mass + WEIGHTS[part] / (1 + MEANS[part] * expected)
+            continue
+        term = -(count + 1) * math.log(1 / MEANS[part] + expected)
+        if term > top:
+            top, mass = term, mass * math.exp(top - term)
+        mass += WEIGHTS[part] / MEANS[part] * math.exp(term - top)
+    return math.lgamma(count + 1) + top + math.log(mass) + expected
+
+
+@kernel
+def best_pieces(
+    count: np.ndarray, expected: np.ndarray, concentration: float, ending: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Return the highest sum of the pieces' gains and their cuts' prior, and the pieces' bounds, (pieces, 2).
+
+    `count` and `expected` are running sums from 0, and `ending` is the log prior of the last piece's end. Under the
+    default prior there may be gaps, in which the multiplier is 1.
+    """
+    size = len(count)
+    ends, starts = np.full(size, -np.inf), np.zeros(size)
+    start_of, end_before = np.zeros(size, np.int64), np.zeros(size, np.int64)
+    best_end = 0
+    for upper in range(1, size):
+        for lower in range(upper):
+            n, e = count[upper] - count[lower], expected[upper] - expected[lower]
+            # No prior can beat the likelihood's maximum, which is far quicker to find.
+            bound = starts[lower] + e - n + (n * math.log(n / e) if n > 0 else 0.0)
+            if e > 0 and bound > ends[upper]:
+                value = starts[lower] + log_gain(n, e, concentration)
+                if value > ends[upper] + 1e-7:
+                    ends[upper], start_of[upper] = value, lower
+        starts[upper], end_before[upper] = ends[upper] + CUT, upper
+        after_gap = CUT + (ends[best_end] + CUT if best_end else 0.0)
+        if concentration == 0 and after_gap > starts[upper] + 1e-7:
+            starts[upper], end_before[upper] = after_gap, best_end
+        if ends[upper] + CUT > (ends[best_end] + CUT if best_end else 0.0) + 1e-7:
+            best_end = upper
+    upper = last = np.argmax(ends + ending)
+    pieces, n_pieces = np.empty((size, 2), np.int64), 0
+    while upper > 0:
+        pieces[n_pieces, 0], pieces[n_pieces, 1], n_pieces = start_of[upper], upper, n_pieces + 1
+        upper = end_before[start_of[upper]]
+    return ends[last] + ending[last], pieces[:n_pieces][::-1]

@@ -1,0 +1,238 @@
+"""The default search: each label by itself, in stages between which the labels teach each other."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from bayesgem.gem.model.structure import Structure
+from bayesgem.gem.search.candidate import Candidate, State
+from bayesgem.gem.search.climb import climb
+from bayesgem.gem.search.conclusions import conclude_curves, conclude_table
+from bayesgem.gem.search.curves.choices import CurveChoices
+from bayesgem.gem.search.curves.effects import closing_term
+from bayesgem.gem.search.findings import Findings
+from bayesgem.gem.search.graph_prior import GraphPrior, LogOdds, posterior_claims, uniform_log_odds
+from bayesgem.gem.search.label import LabelSearch, Lessons, Progress
+from bayesgem.gem.search.sharing import (
+    MOST_TABLE_LOG_ODDS,
+    edge_log_odds,
+    first_log_odds,
+    shared_activity,
+    table_log_odds,
+)
+from bayesgem.gem.search.space import SearchSpace
+from bayesgem.gem.search.table.posterior import N_CHAINS, Sampler, run_samplers
+from bayesgem.gem.search.traits import with_traits
+from bayesgem.gem.search.unrecorded import evidence_beyond, indirect_events, measure_ties
+
+# `map_labels(function, labels, shared, *per_label)` calls ``function(shared, group, *per_label)`` on groups of the
+# labels, and returns one result per label.
+Map = Callable[..., list[Any]]
+Graph = dict[str, Collection[str]]
+
+N_STAGES = 5
+_FIRST_ROUNDS, _LATER_ROUNDS = 6, 8
+
+
+def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: Map) -> list[Findings]:
+    asked, labels = space.asked, space.labels
+    odds = uniform_log_odds(labels, first_log_odds(len(labels)) if asked.kappa is None else float(np.log(asked.kappa)))
+    lessons = [Lessons(_graph_prior(space, odds))] * len(labels)
+    progress: list[Progress] = map_labels(_find_baselines, labels, space, lessons)
+    if asked.parents is not None:
+        return map_labels(_conclude_given, labels, space, lessons, progress)
+    progress = map_labels(_explore, labels, space, _with_activity(space, lessons, progress), progress)
+    lessons = _with_activity(space, _teach(space, odds, progress), progress)
+    graph: Graph = {label: own.state.structure.causes for label, own in zip(labels, progress, strict=True)}
+    found: dict[str, Any] = {}
+
+    def run(function: Callable[..., list[Any]], chosen: Sequence[str], shared: Any, starts: Sequence[Any]) -> None:
+        at = [labels.index(label) for label in chosen]
+        results = map_labels(function, chosen, shared, [lessons[own] for own in at], [starts[own] for own in at])
+        found.update(zip(chosen, results, strict=True))
+
+    run(_choose_forms, labels, (space, graph, True), progress)
+    graph |= {label: own.estimate.structure.causes for label, own in found.items() if isinstance(own, Findings)}
+    evidence = np.array([getattr(own, "for_table", -np.inf) for own in found.values()])
+    tables = list(compress(labels, evidence + table_log_odds(evidence) > 0))
+    # The tables now know more than the curves that stood in for them did.
+    later = [found[label] if label in tables else own for label, own in zip(labels, progress, strict=True)]
+    if tables:
+        taught = _teach(space, odds, [replace(new, ties=old.ties) for new, old in zip(later, progress, strict=True)])
+        lessons = [replace(new, activity=old.activity) for new, old in zip(taught, lessons, strict=True)]
+    run(_sample_tables, tables, (space, graph, seed, sweeps), [own.state for own in later])
+    run(
+        _choose_forms,
+        [label for label in labels if not isinstance(found[label], Findings)],
+        (space, graph, False),
+        progress,
+    )
+    return list(found.values())
+
+
+def _graph_prior(space: SearchSpace, odds: LogOdds) -> GraphPrior:
+    rates = {label: space.beliefs(label).prior.overall_rate for label in space.labels}
+    return GraphPrior(odds, posterior_claims(space.asked.all_statements, odds, rates), space.asked.pooled)
+
+
+def _with_activity(space: SearchSpace, lessons: Sequence[Lessons], progress: Sequence[Progress]) -> list[Lessons]:
+    if "stream" not in space.baselines and "drift" not in space.baselines:
+        return list(lessons)
+    count, expected = np.array([own.count for own in progress]), np.array([own.expected for own in progress])
+    activity = shared_activity(space.blocks, count, expected, "drift" in space.baselines)
+    activity = with_traits(space.blocks.stream_offset, count, expected, activity)
+    return [replace(own, activity=busy) for own, busy in zip(lessons, activity, strict=True)]
+
+
+def _teach(space: SearchSpace, odds: LogOdds, progress: Sequence[Progress]) -> list[Lessons]:
+    labels, timeline = space.labels, space.timeline
+    indirect = np.zeros((len(labels), len(labels)))
+    if len(ties := [own.ties for own in progress if own.ties is not None]) == len(labels):
+        indirect = indirect_events(ties, np.array([len(own) for own in timeline.history]))
+    ceilings, evidence = [], np.zeros(indirect.shape)
+    for column, (effect, own) in enumerate(zip(labels, progress, strict=True)):
+        beyond = evidence_beyond(own.ties, indirect[:, column]) if own.ties else np.full(len(labels), np.inf)
+        ceilings.append({cause: float(most) for cause, most in zip(labels, beyond, strict=True) if np.isfinite(most)})
+        # Only the pairs on which the expert is silent share a prior: the others keep one that data can refute.
+        stated = space.asked.mentioned(effect)
+        evidence[:, column] = np.minimum([0.0 if c in stated else own.evidence.get(c, 0.0) for c in labels], beyond)
+    if space.asked.kappa is None:
+        columns = zip(labels, edge_log_odds(evidence).T.tolist(), strict=True)
+        odds = {effect: dict(zip(labels, own, strict=True)) for effect, own in columns}
+    prior, ends = _graph_prior(space, odds), np.concatenate([own.ends for own in progress])
+    owner = np.repeat(np.arange(len(labels)), [len(own.ends) for own in progress])
+    return [
+        Lessons(prior, None, ends[owner != at], ceilings[at], indirect[:, at] if indirect.any() else None)
+        for at in range(len(labels))
+    ]
+
+
+def _find_baselines(space: SearchSpace, effects: Sequence[str], lessons: Sequence[Lessons]) -> list[Progress]:
+    """Baselines come first: otherwise every label would enter as a stand-in for them.
+
+    For the same reason, a trend that the streams share comes before each one's own drift.
+    """
+    found = []
+    for effect, own in zip(effects, lessons, strict=True):
+        start, search = State(Structure(effect, ignored=space.ignored(effect)), {}), LabelSearch(space, effect, own, {})
+        search.data = replace(search.data, may_renew=False)
+        found.append(
+            Progress.of(search.with_parents(start, space.asked.parents[effect] if space.asked.parents else ()))
+        )
+    return found
+
+
+def _explore(
+    space: SearchSpace, effects: Sequence[str], lessons: Sequence[Lessons], progress: Sequence[Progress]
+) -> list[Progress]:
+    graph: Graph = dict.fromkeys(space.labels, ())
+    found = []
+    for effect, told, before in zip(effects, lessons, progress, strict=True):
+        search = LabelSearch(space, effect, told, graph)
+        candidate = search.resume(before.state)
+        if space.asked.form_of(effect) == "table":
+            found.append(_progress_of_table(search, candidate))
+        else:
+            curves = search.choices({})
+            found.append(_progress_of_curves(climb(candidate, curves, _FIRST_ROUNDS), curves))
+        graph[effect] = found[-1].state.structure.causes
+    return found
+
+
+def _progress_of_table(search: LabelSearch, candidate: Candidate) -> Progress:
+    candidate, evidence, _ = search.best_table(candidate, search.causes)
+    return replace(Progress.of(candidate), evidence=evidence, ends=[end for _, end in candidate.structure.parents])
+
+
+def _progress_of_curves(candidate: Candidate, curves: CurveChoices) -> Progress:
+    ends = [closing_term(candidate, cause).upper for cause in candidate.structure.causes]
+    return replace(
+        Progress.of(candidate),
+        evidence=curves.evidence,
+        alone=curves.first_evidence,
+        spread=curves.spread,
+        ends=[end for end in ends if np.isfinite(end)],
+        ties=measure_ties(candidate),
+    )
+
+
+def _choose_forms(
+    shared: tuple[SearchSpace, Graph, bool],
+    effects: Sequence[str],
+    lessons: Sequence[Lessons],
+    progress: Sequence[Progress],
+) -> list[Findings | Progress]:
+    """Finish the labels that keep curves. For the others, return how far the search for their table has come."""
+    space, graph, allows_tables = shared[0], dict(shared[1]), shared[2]
+    found: list[Findings | Progress] = []
+    for effect, told, before in zip(effects, lessons, progress, strict=True):
+        search = LabelSearch(space, effect, told, graph)
+        if (form := space.asked.form_of(effect)) == "table":
+            found.append(_progress_of_table(search, search.resume(before.state)))
+            continue
+        curves, state = search.choices(before.spread), before.state
+        for cause in curves.limit(told.ceiling):
+            state = state._replace(structure=state.structure.without(cause))
+        candidate = climb(search.resume(state), curves, _LATER_ROUNDS)
+        if told.indirect is not None:
+            beyond = zip(space.labels, evidence_beyond(measure_ties(candidate), told.indirect), strict=True)
+            for cause in curves.limit({cause: most for cause, most in beyond if np.isfinite(most)}):
+                candidate = candidate.without(candidate.columns_of(cause), candidate.structure.without(cause))
+        table, evidence = (
+            search.rival_table(candidate, curves) if form == "auto" and allows_tables else (candidate, -np.inf)
+        )
+        if evidence + MOST_TABLE_LOG_ODDS > 0:
+            found.append(replace(_progress_of_table(search, table), for_table=evidence))
+            graph[effect] = table.structure.causes
+        else:
+            found.append(conclude_curves(search, candidate, curves, before.alone))
+            graph[effect] = candidate.structure.causes
+    return found
+
+
+def _sample_tables(
+    shared: tuple[SearchSpace, Graph, int, int | None],
+    effects: Sequence[str],
+    lessons: Sequence[Lessons],
+    states: Sequence[State],
+) -> list[Findings | None]:
+    """Return None for a label that is to have curves after all.
+
+    Chains that do not agree have found many tables that fit alike, and cannot weigh them. So that the form does not
+    depend on the seed, it is the chains of seed 0 that decide.
+    """
+    space, graph, seed, sweeps = shared
+    searches = [LabelSearch(space, effect, told, dict(graph)) for effect, told in zip(effects, lessons, strict=True)]
+    exposures = [search.exposure(search.resume(state)) for search, state in zip(searches, states, strict=True)]
+
+    def sample(seed: int, sweeps: int | None) -> dict[str, Sampler]:
+        graphs, samplers = [dict(graph) for _ in range(N_CHAINS)], {}
+        for search, effect, exposure in zip(searches, effects, exposures, strict=True):
+            target = search.target(search.causes)
+            entropy = [seed, space.labels.index(effect)]
+            samplers[effect] = Sampler(target, space.table(effect, exposure), graphs, entropy, sweeps)
+        run_samplers(samplers, len(space.labels), sweeps)
+        return samplers
+
+    free = [effect for effect in effects if space.asked.form_of(effect) == "auto"]
+    samplers = sample(0, None) if free else {}
+    unsettled = [effect for effect in free if not samplers[effect].agrees]
+    if len(unsettled) < len(effects) and (not free or (seed, sweeps) != (0, None)):
+        samplers = sample(seed, sweeps)
+    return [
+        None if search.effect in unsettled else conclude_table(search, state, exposure, samplers[search.effect])
+        for search, state, exposure in zip(searches, states, exposures, strict=True)
+    ]
+
+
+def _conclude_given(
+    space: SearchSpace, effects: Sequence[str], lessons: Sequence[Lessons], progress: Sequence[Progress]
+) -> list[Findings]:
+    found = []
+    for effect, told, before in zip(effects, lessons, progress, strict=True):
+        search = LabelSearch(space, effect, told, {})
+        found.append(conclude_table(search, before.state, search.exposure(search.resume(before.state)), None))
+    return found

@@ -1,0 +1,1 @@
+"""The search for the parents and windows of a table."""

@@ -96,7 +96,7 @@ class GEMFit(Result):
 
         The columns are effect, state, count, duration (plain time), map, mean, the 90% interval from lower to upper,
         prior_only for a state that never occurred, and the Gamma prior's prior_count and prior_duration. A term's state
-        is (kind, cause, lower, upper), and the background's is (). Factors have no unit; the rest are events per time unit.
+        is (kind, cause, lower, upper), and the background's is (). All but the factors are events per time unit.
         """
         return single_threaded(rate_table, self._models)
 
@@ -231,10 +231,10 @@ class GEMFit(Result):
         Parameters
         ----------
         history : EventLog, or whatever `read_events` takes
-            Each stream goes on from its end. One with the name of a fitted stream also has that stream's earlier events.
+            Each stream goes on from its end. One that is named as a fitted stream also has its earlier events.
         horizon : number, str or Timedelta
         do : mapping, optional
-            Labels that occur exactly at the given delays after the end, and not otherwise: ``{"A": [1, 2.5], "B": []}``.
+            Labels that occur at the given delays after the end, and not otherwise: ``{"A": [1, 2.5], "B": []}``.
         draws : int, optional
             By default from 100 to 2,000, as a second or two allow.
         seed : int
@@ -293,7 +293,7 @@ class GEMFit(Result):
         Parameters
         ----------
         history : EventLog, or whatever `read_events` takes
-            Each stream goes on from its end. One with the name of a fitted stream also has that stream's earlier events.
+            Each stream goes on from its end. One that is named as a fitted stream also has its earlier events.
 
         Returns
         -------

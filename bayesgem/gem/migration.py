@@ -33,8 +33,9 @@ def from_version_1(record: Record) -> Record:
         design = table_design(
             own["count"][order], own["duration"][order], where, (n_streams, n_states, max(n_parts, 1))
         )
-        prior = (np.append(own[name], [per_part] * n_parts) for name in ("prior_count", "prior_duration"))
-        posterior = Posterior(design, *prior, Inequalities(*(own[name] for name in INEQUALITIES)), n_states, per_stream)  # type: ignore[call-arg]
+        shape, rate = (np.append(own[name], [per_part] * n_parts) for name in ("prior_count", "prior_duration"))
+        rows = Inequalities(*(own[name] for name in INEQUALITIES))
+        posterior = Posterior(design, shape, rate, rows, n_states, per_stream)
         structure = Structure(effect, parents, period=per_part, frailty=per_stream and Frailty(per_stream))
         estimates.append(
             estimate_to_json(Estimate(structure, np.zeros(0), posterior.centre[n_states:] if n_parts else None))

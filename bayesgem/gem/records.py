@@ -24,7 +24,8 @@ def structure_to_json(structure: Structure) -> dict[str, Any]:
 def structure_from_json(saved: dict[str, Any]) -> Structure:
     own = {name: from_json(value) for name, value in saved.items()}
     own["terms"], own["profiles"] = tuple(Term(*t) for t in own["terms"]), tuple(Profile(*p) for p in own["profiles"])
-    return Structure(**own | {"frailty": own["frailty"] and Frailty(*own["frailty"])})
+    own["frailty"] = own["frailty"] and Frailty(*own["frailty"])
+    return Structure(**own)
 
 
 def estimate_to_json(estimate: Estimate) -> list[Any]:

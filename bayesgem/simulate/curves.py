@@ -84,8 +84,8 @@ def random_event_log(
             values |= curve
         profiles = _profiles(duration, rng) if baselines else {}
         structure = Structure(effect, terms=in_order(values), profiles=tuple(profiles))
-        row = np.concatenate([[values[term] for term in structure.terms], *profiles.values()])
-        variants.append(Variant(structure, np.zeros(1, int), lambda _, rate=background[column]: rate, row[None]))  # type: ignore[misc]
+        drawn = np.concatenate([[values[term] for term in structure.terms], *profiles.values()])
+        variants.append(Variant(structure, np.zeros(1, int), lambda _, rate=background[column]: rate, drawn[None]))  # type: ignore[misc]
     level = np.ones((n_streams, n_labels)) * (rng.uniform(0.6, 1.4, (n_streams, 1)) if baselines else 1)
     groups = pd.DataFrame({"group": pd.Categorical(rng.choice(["a", "b"], n_streams))}) if baselines else None
     starts = rng.uniform(0, 2 * duration, n_streams) if baselines else 0.0

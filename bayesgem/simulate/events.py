@@ -221,7 +221,7 @@ def events(
     cycle = None if period is None else Cycle(period, 0.0, np.arange(n_parts))
     variants = [
         Variant(
-            Structure(label, model.windows(label), period=cycle and 1.0),
+            Structure(label, model.windows(label), period=None if cycle is None else 1.0),
             np.zeros(1, int),
             partial(model.rate, label),
             own[None],

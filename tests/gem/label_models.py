@@ -1,11 +1,20 @@
 """Small hand-made label models for the tests of inference."""
 
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 
+from bayesgem.gem.model.design import table_design
 from bayesgem.gem.model.inequalities import build_inequalities
-from bayesgem.gem.model.old_label_model import LabelModel, Tally
+from bayesgem.gem.model.label_model import Estimate, LabelModel
+from bayesgem.gem.model.posterior import Posterior
+from bayesgem.gem.model.structure import Structure
+
+
+def graph(fit):
+    """Each label's selected table, as (parent, window) pairs."""
+    return {model.effect: model.structure.parents for model in fit._models}
 
 
 def lattice(parents):
@@ -28,19 +37,20 @@ def label_model(count, duration, *statements, prior=(1.0, 1.0), streams=None, pa
     """Counts and durations have shape (states[, streams[, parts]]); the parents are A, B, ... as the states allow."""
     count, duration = (np.array(a, float).reshape(*np.shape(a), *[1] * (3 - np.ndim(a))) for a in (count, duration))
     parents = "ABCDEFGH"[: int(np.log2(len(count)))]
-    where = np.nonzero(duration)
+    (n_states, n_streams, n_parts), (stream, state, part) = count.shape, np.nonzero(duration.swapaxes(0, 1))
+    cells, n_free = (state, stream, part), n_parts * (parts is not None)
+    design = table_design(
+        count[cells], duration[cells], np.array([stream, state, part]), (n_streams, n_states, n_parts)
+    )
+    shape, rate = (np.array([own] * n_states + [parts] * n_free, float) for own in prior)
+    rows = inequalities_on(parents, *statements, prior=prior, pooled=pooled)
+    log = SimpleNamespace(streams=[f"s{at}" for at in range(n_streams)], from_length=float)
+    timeline = SimpleNamespace(log=log, span_stream=np.arange(n_streams), n_streams=n_streams)
+    structure = Structure(effect, tuple((name, 1.0) for name in parents), period=parts)
     return LabelModel(
-        effect=effect,
-        parents=tuple((name, 1.0) for name in parents),
-        tally=Tally(lattice(parents)[0], *where, count[where], duration[where]),
-        prior_count=np.full(len(count), prior[0], float),
-        prior_duration=np.full(len(count), prior[1], float),
-        inequalities=inequalities_on(parents, *statements, prior=prior, pooled=pooled),
-        stream_concentration=streams,
-        part_concentration=parts,
-        n_streams=count.shape[1],
-        n_parts=count.shape[2],
-        state_prior=lambda state: prior,
+        SimpleNamespace(timeline=timeline),
+        Estimate(structure, np.zeros(0), np.ones(n_free) if n_free else None),
+        (lattice(parents)[0], Posterior(design, shape, rate, rows, n_states, streams)),
     )
 
 

@@ -1,4 +1,6 @@
-"""What real logs do that must not make false edges, and what these guards must not hide."""
+"""What real logs do that must not make false edges, and what the baselines must not hide."""
+
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,8 @@ from scipy import stats
 
 import bayesgem as bg
 from bayesgem import simulate
-from bayesgem.gem.search.baselines import CONCENTRATIONS, Factor
+from bayesgem.gem.model.frailty import smooth
+from bayesgem.gem.model.structure import Frailty
 
 INDEPENDENT = simulate.EventModel(rates={"A": 0.05, "B": 0.1, "C": 0.2})
 HOURS = {"rhythm": np.where((np.arange(24) >= 9) & (np.arange(24) < 17), 2.6, 0.2), "period": 24}
@@ -96,31 +99,27 @@ def test_a_label_that_closes_every_case_keeps_its_parent():
 def test_a_rare_sharp_trigger_is_found_with_its_window_and_rate():
     model = simulate.EventModel(parents={"B": {"A": 0.5}}, rates={"A": 0.004, "B": {(): 0.01, ("A",): 10.0}, "C": 0.2})
     fit = bg.fit_gem(simulate.events(model, n_streams=5, duration=1000))
-    assert fit.graph["B"] == (("A", pytest.approx(0.5, rel=0.1)),)
+    assert fit.edges[["cause", "effect"]].to_numpy().tolist() == [["A", "B"]]
+    assert fit.edges["window"][0] == pytest.approx(0.5, rel=0.1)
     assert fit.rates.query("effect == 'B'")["mean"].tolist() == pytest.approx([0.01, 10], rel=0.35)
 
 
-def test_the_evidence_for_multipliers_is_negative_binomial():
-    count, expected = np.array([0, 3, 11]), np.array([1.5, 4.0, 2.0])
-    evidence = Factor(count, True, np.arange(3)).log_evidence(expected)
-    poisson = stats.poisson.logpmf(count, expected).sum()
-    mixed = [stats.nbinom.logpmf(count, a, a / (a + expected)).sum() for a in CONCENTRATIONS]
-    np.testing.assert_allclose(evidence[:-1] - evidence[-1], mixed - poisson)
+@pytest.mark.parametrize("renewal", [0.0, 0.3])
+def test_the_evidence_for_a_renewed_multiplier_is_the_sum_over_all_spells(renewal):
+    count, expected, a = np.array([0.0, 3, 11, 2]), np.array([1.5, 4.0, 2.0, 0.5]), 1.7
+    evidence = 0.0
+    for opens in product([0, 1], repeat=3):
+        n, e = (np.bincount(np.cumsum([0, *opens]), own) for own in (count, expected))
+        mixed = stats.nbinom.pmf(n, a, a / (a + e)) / stats.poisson.pmf(n, e)
+        evidence += np.where(opens, renewal, 1 - renewal).prod() * mixed.prod()
+    found = smooth(Frailty(a, renewal), count, expected, np.array([0, 4])).log_likelihood
+    assert found + expected.sum() == pytest.approx([np.log(evidence)])
 
 
 def test_a_slow_trend_makes_no_edges():
     fit = bg.fit_gem(draw(n_streams=3, duration=4000, rhythm=np.geomspace(0.3, 3, 40), period=4000))
     assert fit.edges.empty
     assert (fit.baselines["drift_sd"] > 0.2).all()
-
-
-def test_evidence_is_discounted_when_effects_fade_and_not_when_they_are_flat():
-    def dispersion(windows, rates):
-        model = simulate.EventModel(parents={"B": {"A": windows}}, rates={"A": 0.05, "B": {(): 0.05, **rates}})
-        return bg.fit_gem(simulate.events(model, duration=20_000)).dispersion
-
-    assert dispersion(3, {("A",): 1.0}) < 1.1
-    assert dispersion([1, 3, 9], {("A<=1",): 2.0, ("A<=3",): 0.8, ("A<=9",): 0.2}) > 2
 
 
 def test_activity_that_only_all_labels_together_reveal_makes_no_edges():

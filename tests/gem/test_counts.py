@@ -8,7 +8,7 @@ import bayesgem as bg
 from bayesgem import simulate
 from bayesgem.gem.states.counting import empty_table
 from bayesgem.gem.states.cycle import Cycle, place
-from bayesgem.gem.states.exposure import Exposure, Multipliers
+from bayesgem.gem.states.exposure import Exposure
 from bayesgem.gem.states.timeline import lay_out
 from tests.gem import brute_force
 
@@ -68,7 +68,7 @@ def test_a_scan_weighs_time_by_stream_and_by_part_of_the_period():
     log = simulate.events(simulate.paper_model(1), n_streams=2, duration=60, seed=1)
     timeline, stream, part = lay_out(log), np.array([0.5, 3.0]), np.array([0.2, 1.0, 4.0])
     slots = np.array([0, 1, 1, 2, 0])
-    exposure = Exposure(timeline, Multipliers(stream, part), place(Cycle(7.0, 1.0, slots), timeline))
+    exposure = Exposure(timeline, stream, place(Cycle(7.0, 1.0, slots), timeline), part)
     (cells,) = empty_table(exposure, "D").adding("B", 4.0).scan("A", np.array([0.5, 3.0]))
 
     now = np.arange(0.0005, 60, 0.001)

@@ -23,7 +23,7 @@ def scarce():
 
 
 def has(fit, cause, effect):
-    return cause in dict(fit.graph[effect])
+    return [cause, effect] in fit.edges[["cause", "effect"]].to_numpy().tolist()
 
 
 @pytest.mark.parametrize("score", SCORES)
@@ -85,7 +85,7 @@ def test_wrong_statements_give_way_and_right_ones_are_supported(plenty, score):
         bg.Depends(cause="A", effect="C", given=["D"]),
     ]
     fit = bg.fit_gem(plenty, score=score, knowledge=wrong + right)
-    assert {effect: list(dict(own)) for effect, own in fit.graph.items()} == {"A": [], "B": ["A"], "C": ["B"], "D": []}
+    assert fit.edges[["cause", "effect"]].to_numpy().tolist() == [["A", "B"], ["B", "C"]]
     verdicts = fit.statements.set_index("statement")["verdict"]
     assert list(verdicts[[str(s) for s in wrong]]) == ["contradicted"] * 5
     assert list(verdicts[[str(s) for s in right]]) == ["supported"] * 5

@@ -10,7 +10,6 @@ from scipy import stats
 
 from bayesgem import Inequality, LessLikely, MoreLikely
 from bayesgem.gem.inference.model import numpyro_model
-from bayesgem.gem.model.multipliers import posterior_mode
 from tests.gem.label_models import label_model, uneven_counts
 
 OVERLAPPING = (
@@ -52,9 +51,9 @@ def test_auto_delta_finds_the_map_with_overlapping_inequalities_and_multipliers(
         guide = AutoDelta(model)
         svi = SVI(model, guide, optax.adam(optax.exponential_decay(0.1, 2000, 0.1)), Trace_ELBO())
         found = guide.median(svi.run(jax.random.key(0), 8000, progress_bar=False).params)
-    modes = [posterior_mode(own) for own in models]
-    np.testing.assert_allclose(found["rate"], np.concatenate([mode.rate for mode in modes]), rtol=2e-3)
-    parts = np.concatenate([mode.part_multiplier for mode in modes[1:]])
+    modes = [own.posterior.map for own in models]
+    np.testing.assert_allclose(found["rate"], np.concatenate([mode[:4] for mode in modes]), rtol=2e-3)
+    parts = np.concatenate([mode[4:] for mode in modes[1:]])
     np.testing.assert_allclose(np.exp(np.array(found["log_part_multiplier"])), parts, rtol=2e-3)
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import bayesgem as bg
+from bayesgem.gem.model.structure import Structure
 from bayesgem.simulate import EventModel, events
 
 TRIGGER = EventModel(parents={"B": {"A": 2}}, rates={"A": 0.2, "B": {(): 0.1, ("A",): 1.0}})
@@ -162,7 +163,7 @@ def test_forecast_intervals_cover_the_future_of_new_uneven_streams(uneven_fit):
 
 def test_a_forecast_averages_over_graphs(fit):
     history = log_of([("x", 9.9, "A")], start=0, end=10)
-    mixed = replace(fit, graph_draws=[fit.graph] * 3 + [{"A": (), "B": ()}])
+    mixed = replace(fit, _average=replace(fit._average, alternatives={"A": [], "B": [(0.25, Structure("B"))]}))
     wanted = 0.75 * fit.rates["mean"][2] + 0.25 * fit.rates["count"][1:].sum() / 2000
     assert mixed.forecast(history, 1, draws=20_000)["mean"][1] == pytest.approx(wanted, rel=0.03)
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from bayesgem import Inequality, LessLikely, MoreLikely
-from bayesgem.gem.model.estimates import rate_table
 from bayesgem.gem.model.gibbs import draw_prior
-from bayesgem.gem.model.multipliers import Parameters, stream_log_likelihood
+from bayesgem.gem.reports import rate_table
 from tests.gem.label_models import PAIRS, label_model, pair_quadrature, uneven_counts
 
 
@@ -41,7 +40,7 @@ def test_overlapping_and_general_rows_match_importance_sampling():
     count, duration = np.array([6, 2, 0, 4]), np.array([10, 6, 3, 5])
     model = label_model(count, duration, *statements)
     rate = np.random.default_rng(0).gamma(count + 1, 1 / (duration + 1), (1_000_000, 4))
-    wanted = np.average(rate, axis=0, weights=np.exp(-model.inequalities.penalty(rate)))
+    wanted = np.average(rate, axis=0, weights=np.exp(-model.posterior.inequalities.penalty(rate)))
     np.testing.assert_allclose(rate_table([model])["mean"], wanted, rtol=0.025)
 
 
@@ -52,7 +51,7 @@ def test_a_stream_multiplier_is_integrated_out_exactly():
         integrate.quad(lambda m, n, e: m**n * np.exp(-m * e) * stats.gamma.pdf(m, 1.5, scale=1 / 1.5), 0, 50, own)[0]
         for own in ((8, rate @ [4, 2]), (0, rate @ [2, 1]))
     ]
-    found = stream_log_likelihood(model, Parameters(rate, np.ones(1)))
+    found = model.posterior.stream_log_likelihood(rate[None])[0]
     np.testing.assert_allclose(found, np.log(wanted) + np.array([np.log(rate) @ [3, 5], 0]))
 
 
@@ -94,5 +93,5 @@ def test_the_table_scales_with_the_unit_and_ignores_the_order_of_streams(seed, u
 
 def test_the_prior_obeys_a_statement_with_its_confidence_whatever_the_data():
     model = label_model([90, 1], [10, 10], MoreLikely(cause="A", effect="X", confidence=0.8), prior=(2.0, 7.0))
-    rate = draw_prior(replace(model, stream_concentration=2.0), 40_000, np.random.default_rng(0)).rate
+    rate = draw_prior(replace(model.posterior, concentration=2.0), 40_000, np.random.default_rng(0))
     assert np.mean(rate[:, 1] >= rate[:, 0]) == pytest.approx(0.8, abs=0.01)

@@ -27,9 +27,8 @@ def test_dates_among_which_some_rows_have_a_time_make_no_edges(every):
 
 def test_a_label_recorded_by_date_has_whole_days_as_windows_and_keeps_its_cause():
     frame = dated(TRIGGER)
-    with pytest.warns(bg.DataWarning, match="'B' keep to steps of up to 1d"):
-        edges = bg.fit_gem(by_date(frame, frame["label"] == "B")).edges.query("effect == 'B'")
-    assert "A" in set(edges["cause"])
+    edges = bg.fit_gem(by_date(frame, frame["label"] == "B")).edges
+    assert edges[["cause", "effect"]].to_numpy().tolist() == [["A", "B"]]
     assert (edges["window"] % pd.Timedelta(days=1) == pd.Timedelta(0)).all()
     assert (edges["rate_ratio"] > 0.8).all()
 
@@ -37,8 +36,7 @@ def test_a_label_recorded_by_date_has_whole_days_as_windows_and_keeps_its_cause(
 def test_whole_numbers_among_continuous_times_make_no_edges():
     frame = bg.simulate.events(INDEPENDENT, n_streams=20, duration=200).to_frame()
     frame["time"] = frame["time"].mask(frame["label"] < "C", frame["time"] // 1)
-    with pytest.warns(bg.DataWarning, match="'A', 'B' keep to steps"):
-        assert len(bg.fit_gem(frame).edges) == 0
+    assert len(bg.fit_gem(frame).edges) == 0
 
 
 @pytest.mark.parametrize(("least", "most"), [(3, 3), (10, 10), (3, 8)])
@@ -73,8 +71,8 @@ def test_the_ratio_belongs_to_the_window_beside_it():
     assert fit.edges["rate_ratio"][0] == pytest.approx(active / without, rel=0.1)
 
 
-def test_a_model_that_overshoots_on_its_own_events_is_held_at_the_level_of_its_log():
-    """Bursts have six events here, while the model lets each event renew the burst."""
+def test_bursts_of_a_fixed_size_are_forecast_at_the_level_of_their_log():
+    """Bursts have six events here, while a table lets each event renew the burst."""
     rng = np.random.default_rng(0)
     rows = [
         (s, start + 0.01 * rng.random() + 0.1 * k, "A")
@@ -83,7 +81,4 @@ def test_a_model_that_overshoots_on_its_own_events_is_held_at_the_level_of_its_l
         for k in range(6)
     ]
     log = bg.read_events(pd.DataFrame(rows, columns=["stream", "time", "label"]), start=0, end=1001)
-    fit = bg.fit_gem(log, parents={"A": {"A": 0.6}}, baseline="shared")
-    assert fit.check(draws=20).counts["mean"][0] > 2 * log.n_events
-    with pytest.warns(bg.DataWarning, match="scaled to match"):
-        assert fit.forecast(log, 1000)["mean"].sum() == pytest.approx(log.n_events, rel=0.3)
+    assert bg.fit_gem(log).forecast(log, 1000)["mean"].sum() == pytest.approx(log.n_events, rel=0.3)

@@ -7,12 +7,12 @@ from scipy import stats
 from bayesgem import ConvergenceWarning, DataWarning, InputError, LessLikely, MoreLikely
 from bayesgem.gem.inference import inference_data, samplers
 from bayesgem.gem.inference.sampling import sample
-from bayesgem.gem.model.estimates import rate_table
+from bayesgem.gem.reports import rate_table
 from tests.gem.label_models import PAIRS, label_model, pair_quadrature, uneven_counts
 
 
-def draw(*models, **options):
-    return sample(models, [f"s{index}" for index in range(models[0].n_streams)], **options)
+def draw(*models, draws=1000, chains=4, method="auto", seed=0):
+    return sample(models, draws, chains=chains, method=method, seed=seed)
 
 
 def rates(data):
@@ -31,11 +31,12 @@ def test_every_method_matches_the_closed_form_gamma(method, distance):
 
 
 @pytest.mark.parametrize("case", PAIRS)
-def test_nuts_matches_quadrature_for_a_penalised_pair(case):
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_the_samplers_match_quadrature_for_a_penalised_pair(case, method):
     count, duration, weight = PAIRS[case]
-    data = draw(label_model(count, duration, MoreLikely(cause="A", effect="X", weight=weight)))
+    data = draw(label_model(count, duration, MoreLikely(cause="A", effect="X", weight=weight)), method=method)
     mean, sd, lower, upper = pair_quadrature(count, duration, weight)
-    assert "n_steps" in data["sample_stats"]
+    assert ("n_steps" in data["sample_stats"]) == (method == "nuts")
     assert data.attrs["divergences"] == 0
     assert np.all(np.abs(rates(data).mean(axis=0) - mean) < 0.08 * sd)
     assert np.all(np.abs(np.quantile(rates(data), [0.05, 0.95], axis=0) - [lower, upper]) < 0.2 * sd)
@@ -55,7 +56,7 @@ def assert_agrees_with_the_table(data, *models):
 def test_nuts_and_gibbs_agree_under_strong_overlapping_statements(count, duration):
     statements = [MoreLikely(cause=cause, effect="X", weight=1e6) for cause in "AB"]
     model = label_model(count, duration, *statements, prior=(0.5, 0.1))
-    assert_agrees_with_the_table(draw(model), model)
+    assert_agrees_with_the_table(draw(model, method="nuts"), model)
 
 
 @pytest.mark.parametrize("method", ["auto", "nuts"])
@@ -69,7 +70,7 @@ def test_the_samplers_mix_between_rates_and_multipliers(method):
 
 
 def test_other_data_and_another_graph_do_not_recompile():
-    draw(label_model([3, 9], [4, 5], MoreLikely(cause="A", effect="X")))
+    draw(label_model([3, 9], [4, 5], MoreLikely(cause="A", effect="X")), method="nuts")
     before = samplers._nuts._cache_size()
     other = label_model([30, 9, 1, 0], [40, 5, 2, 9], LessLikely(cause="B", effect="X", weight=500))
     draw(other, label_model([3], [4], effect="Y"), method="nuts", seed=1)

@@ -5,6 +5,7 @@ from scipy.special import xlogy
 import bayesgem as bg
 from bayesgem import simulate
 from tests.gem import brute_force
+from tests.gem.label_models import graph
 
 CHAIN = simulate.EventModel(
     parents={"B": {"A": 2}, "C": {"B": 4}},
@@ -39,7 +40,7 @@ def test_no_single_change_improves_the_printed_score(score, options):
     fit = bg.fit_gem(log, score=score, windows=[2, 4], **options)
     rows, spans = list(log.to_frame().itertuples(index=False)), [(log.streams[0], 0, 250)]
     for effect in "ABC":
-        found = dict(fit.graph[effect])
+        found = dict(graph(fit)[effect])
         scores = {
             tuple(own.items()): printed_score(score, *brute_force.cells(rows, spans, effect, own), 2 ** len(own), 250)
             for own in brute_force.parent_sets("ABC", [2, 4])
@@ -65,7 +66,7 @@ def test_the_graph_its_windows_and_its_ratios_are_recovered(options):
 def test_windows_are_learned_for_a_graph_given_without_them(score):
     fit = bg.fit_gem(simulate.events(CHAIN, duration=3000), parents={"B": ["A"], "A": ["C"]}, score=score)
     assert edge_set(fit) == {("A", "B"), ("C", "A")}
-    assert fit.graph["B"][0][1] == pytest.approx(2, rel=0.25)
+    assert fit.edges["window"][0] == pytest.approx(2, rel=0.25)
 
 
 def test_max_window_caps_every_window():
@@ -83,7 +84,7 @@ def test_a_summary_from_outside_finds_what_the_proximal_one_cannot(score):
     )
     train, test = (simulate.events(model, duration=600, seed=seed) for seed in (0, 1))
     fit = bg.fit_gem(train, score=score, summary=at_least_two, windows=[1, 3])
-    assert fit.graph == {"A": (), "B": (("A", 3.0),)}
+    assert graph(fit) == {"A": (), "B": (("A", 3.0),)}
     assert fit.log_likelihood(test) > bg.fit_gem(train, score=score, windows=[1, 3]).log_likelihood(test) + 20
 
 

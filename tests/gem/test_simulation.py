@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 from bayesgem import InputError
-from bayesgem.gem.prediction.simulation import Dynamics, Schedule, simulate
 from bayesgem.simulate import EventModel, events, paper_model, random_event_model
 
 
@@ -84,44 +83,11 @@ def test_rounded_events_act_from_the_next_tick_for_a_whole_window():
     assert effect[active].var() == pytest.approx(2, rel=0.1)
 
 
-def triggered(rates, n_draws, resolution=None):
-    return Dynamics(
-        labels=("A", "B"),
-        parents=[(), (("A", 5.0),)],
-        rates=lambda label, state: rates if state else 0.0,
-        stream_multiplier=np.ones((n_draws, 2, 2)),
-        part_multiplier=np.ones((n_draws, 1, 2)),
-        resolution=resolution,
-    )
-
-
-# Stream 1 saw A at -1 and is not observed from 1 to 2; stream 0 has no history.
-WITH_HISTORY = Schedule(
-    stream=np.array([0, 1, 1]),
-    start=np.array([0.0, 0.0, 2.0]),
-    end=np.array([10.0, 1.0, 10.0]),
-    since_anchor=np.zeros(3),
-    history_stream=np.array([1]),
-    history_time=np.array([-1.0]),
-    history_label=np.array([0]),
-)
-
-
-@pytest.mark.parametrize(("resolution", "open_time"), [(None, 3), (1.0, 4)])
-def test_history_acts_in_its_own_stream_under_each_draws_rates(resolution, open_time):
-    dynamics = triggered(np.array([1000.0, 3000.0]), 2, resolution)
-    drawn = simulate(dynamics, WITH_HISTORY, np.random.default_rng(0), max_events=10**6)
-    assert drawn.counts[:, 1, 1] == pytest.approx(open_time * np.array([1000, 3000]), rel=0.06)
-    assert drawn.counts.sum() == drawn.counts[:, 1, 1].sum() == len(drawn.time)
-    assert not np.any((drawn.time >= 1) & (drawn.time < 2))
-    only_counts = simulate(dynamics, WITH_HISTORY, np.random.default_rng(0), max_events=10**6, keep_events=False)
-    np.testing.assert_array_equal(only_counts.counts, drawn.counts)
-
-
-def test_a_stream_stops_at_the_cap_and_is_flagged():
-    drawn = simulate(triggered(np.array([1e30, 1.0]), 2), WITH_HISTORY, np.random.default_rng(0), max_events=5000)
-    assert drawn.capped.tolist() == [[False, True], [False, False]]
-    assert drawn.counts[0, 1].sum() == 5000
+def test_the_limit_on_events_is_checked_before_the_work():
+    explosive = EventModel(parents={"A": {"A": 1}}, rates={"A": {(): 1, ("A",): 1e9}})
+    for model in (EventModel(rates={"A": 1e9}), explosive):
+        with pytest.raises(InputError, match="one call may simulate 100,000,000"):
+            events(model, duration=1000)
 
 
 def test_the_seed_decides_the_log():

@@ -54,7 +54,7 @@ def test_a_label_that_closes_cases_counts_as_an_outcome():
         for time, label in zip(rng.exponential(size=5).cumsum(), [*rng.choice(["A", "B"], 4), "close"], strict=True)
     ]
     timeline = lay_out(bg.read_events(frame(rows)))
-    assert timeline.closers == ("close",)
+    assert timeline.conventions.endings.closing == {"close": 1}
     assert len(timeline.outcomes[2]) == 60
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,13 +71,13 @@ def run_svi(posteriors: Sequence[Posterior], draws: int, chains: int, rng: np.ra
     return Run([variables.reshape(chains, draws, -1)[..., own] for own in columns], {}, bool(settled))
 
 
-def _on_the_cpu() -> jax.default_device:  # type: ignore[valid-type]
+def _on_the_cpu() -> Any:
     """These problems are small and in float64, and on a GPU each step of a tree would wait for the host."""
     return jax.default_device(jax.devices("cpu")[0])
 
 
 def _reparameterised(batch: _Batch) -> None:
-    """The event model, in the coordinates of `geometry.py`. Multipliers have Gamma priors too, so they count as rates."""
+    """The event model, in the coordinates of `geometry.py`. Multipliers are Gamma too, so they count as rates."""
     position = numpyro.sample("position", dist.Normal().expand(batch.geometry.mean.shape).to_event().mask(False))
     variables, log_jacobian = constrain(batch.geometry, jnp.asarray(position))
     numpyro.factor("jacobian", log_jacobian)
@@ -144,10 +144,10 @@ def _padded(data: ModelData, size: int) -> ModelData:
     )
     n_mixed = round_up(len(data.mixed_count), size) if len(data.mixed_count) else 0
     return ModelData(
-        *(
-            padded(own, size, fill)
-            for own, fill in zip(data[:4], (_PADDING_SHAPE, _PADDING_SHAPE, 1.0, 0.0), strict=True)
-        ),
+        prior_shape=padded(data.prior_shape, size, _PADDING_SHAPE),
+        prior_duration=padded(data.prior_duration, size, _PADDING_SHAPE),
+        centre=padded(data.centre, size, 1.0),
+        events=padded(data.events, size),
         cells=sums(data.cells, n_cells, size),
         cell_count=padded(data.cell_count, n_cells),
         monomial_cell=padded(data.monomial_cell, n_monomials),

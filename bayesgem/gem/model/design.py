@@ -41,7 +41,7 @@ class Design(NamedTuple):
     block_offset: np.ndarray
     monomial: np.ndarray
     duration: np.ndarray
-    count: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
     mixed_offset: np.ndarray
     mixed_rate: np.ndarray
     mixed_weight: np.ndarray

@@ -46,11 +46,11 @@ def sampler(posterior: Posterior, stride: int = 1) -> Callable[[int, np.random.G
     design, start = posterior.design, np.maximum(posterior.centre, kernel.LEAST_VALUE)
     if posterior.concentration is None:
         size = len(design.monomial_cell)
-        summed = {
-            "monomial": np.arange(size, dtype=np.int32),
-            "duration": total_by(design.monomial, design.duration, size),
-        }
-        design = design._replace(block_offset=np.array([0, size]), **summed)
+        design = design._replace(
+            block_offset=np.array([0, size]),
+            monomial=np.arange(size, dtype=np.int32),
+            duration=total_by(design.monomial, design.duration, size),
+        )
     moves = _moves(posterior.inequalities.hinges, start, start / np.sqrt(shape))
     setup = design, _target(posterior, shape), moves, _ridges(posterior)
 

@@ -107,7 +107,7 @@ def run_chain(
 
 @kernel
 def _slide(design: Design, target: Target, ridges: Ridges, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A Crank-Nicolson step along the ridges, with every latent variable integrated out. Returns the expected counts."""
+    """A Crank-Nicolson step along the ridges, with all latent variables integrated out. Returns the expected counts."""
     expected = expected_counts(design, values)[0]
     if len(ridges.directions) == 0:
         return expected

@@ -31,7 +31,7 @@ _UPDATES, _VISITS = 500_000, 30_000_000
 
 
 class Estimate(NamedTuple):
-    """A structure with values near its mode: of its terms and profiles, of the period's parts, and of its background."""
+    """A structure with values near its mode: of its terms and profiles, the period's parts, and its background."""
 
     structure: Structure
     values: np.ndarray

@@ -97,8 +97,8 @@ class Point:
 class Mode:
     """The mode of the parameters that are `free`, and the Cholesky factor of their precision on the log scale.
 
-    `height` is the log posterior there, without the constants of the Gamma(`shape`, `rate`) priors, and `count` has each
-    parameter's events.
+    `height` is the log posterior there, without the constants of the Gamma(`shape`, `rate`) priors, and `count` has
+    each parameter's events.
     """
 
     point: Point

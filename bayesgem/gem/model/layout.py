@@ -49,7 +49,8 @@ def cut_blocks(timeline: Timeline, length: float | None, cycle: Cycle | None) ->
     number = (timeline.span_start - timeline.stream_birth[stream]) // width
     is_new = (np.diff(stream, prepend=-1) != 0) | (np.diff(number, prepend=-1) != 0)
     offset = np.searchsorted(stream[is_new], np.arange(timeline.n_streams + 1))
-    return Blocks(timeline, cycle and place(cycle, timeline), is_new.cumsum() - 1, number[is_new], offset)
+    clock = None if cycle is None else place(cycle, timeline)
+    return Blocks(timeline, clock, is_new.cumsum() - 1, number[is_new], offset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,11 +141,11 @@ class Layout:
         parameter[: 2 * len(states.state)] = np.tile(states.state, 2)
         ticks = np.concatenate(runs)
         order = np.argsort(ticks, kind="stable")
-        self._changes = parameter[order], np.repeat(np.tile(np.int8([1, -1]), len(runs) // 2), sizes)[order]
-        segments, *self._cells = cut_segments(
+        self._changes = parameter[order], np.repeat(np.tile(np.array([1, -1], np.int8), len(runs) // 2), sizes)[order]
+        segments, cell_offset, cell_factor = cut_segments(
             timeline.span_start, timeline.span_end, ticks[order], *self._changes, self.n_additive, self.n_parameters
         )
-        self.path, self._done = Path(*segments[:4]), segments[4]
+        self.path, self._done, self._cells = Path(*segments[:4]), segments[4], (cell_offset, cell_factor)
         self.outcomes = timeline.outcomes_of(structure.effect)
         self.event_segment = np.searchsorted(self.path.end, self.outcomes)
 
@@ -223,4 +224,4 @@ class Layout:
         tables = tally_segments(
             block, cell, self._done[segment], durations, events, *self._changes, self.n_additive, n_blocks
         )
-        return Design(self.n_additive, n_parameters, cell_offset, cell_factor, *tables, self.blocks.stream_offset)
+        return Design(self.n_additive, n_parameters, cell_offset, cell_factor, *tables, self.blocks.stream_offset)  # type: ignore[call-arg]

@@ -28,9 +28,7 @@ def aligned(fitted: EventLog, source: Any) -> EventLog:
     if source is fitted:
         return fitted
     present = source.columns if isinstance(source, pd.DataFrame) else ()
-    log = read_events(
-        source, **({"covariates": names} if (names := [n for n in fitted.covariates if n in present]) else {})
-    )
+    log = read_events(source, covariates=[name for name in fitted.covariates if name in present])
     kinds = [
         "numbers" if own.time_unit is None else f"date-times {'with' if own.timezone else 'without'} a time zone"
         for own in (fitted, log)

@@ -83,7 +83,7 @@ def _given_the_past(scored: Placed, whole: Placed) -> np.ndarray:
 
 
 def _fitted_levels(placed: Placed, setting: Setting, stream: np.ndarray) -> np.ndarray:
-    """The mean multiplier in each block of the fitted `stream` that it belongs to. Beyond its end, it may be renewed."""
+    """The mean multiplier in each block of the fitted `stream` that it belongs to. Past its end it may renew."""
     fitted, number, frailty = (
         Placed(placed.model, setting),
         placed.layout.blocks.block_number,

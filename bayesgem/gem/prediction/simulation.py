@@ -98,7 +98,8 @@ class Simulator:
     ) -> Simulation:
         """Simulate some streams from their multipliers' first `level`, (draws, streams, labels).
 
-        A run that reaches `max_events`, which may be one number for each label and a last for all, is drawn again, up to so many `attempts`.
+        A run that reaches `max_events`, which may be one number for each label and a last for all, is drawn again, up
+        to so many `attempts`.
         """
         wiring, model, values, names = self._wired
         recent, failures = np.zeros(_MAX_RECENT, np.int64), []
@@ -135,8 +136,10 @@ class Simulator:
     @cached_property
     def _wired(self) -> tuple[kernel.Wiring, np.ndarray, np.ndarray, list[str]]:
         timeline, labels = self.timeline, self.timeline.labels
-        model, blocks, n_columns = np.zeros((self.n_draws, len(labels)), np.int64), [], 0
-        inputs, delays, pieces, models = [], [], [], []
+        model, n_columns = np.zeros((self.n_draws, len(labels)), np.int64), 0
+        blocks: list[np.ndarray] = []
+        models: list[tuple[int, int, int]] = []
+        inputs, delays, pieces = [], [], []
         for label, (structure, rows, rate_of, values) in (
             (at, own) for at, each in enumerate(self.variants) for own in each
         ):
@@ -150,7 +153,8 @@ class Simulator:
             inputs += [(kind, labels.index(cause), len(each), len(models) - 1) for kind, cause, each in found]
             delays += [timeline.delay(cause, structure.effect) for _, cause, _ in found]
             pieces += [piece for *_, each in found for piece in each]
-            blocks, n_columns = [*blocks, own], n_columns + own.shape[1]
+            blocks.append(own)
+            n_columns += own.shape[1]
         kind, cause, sizes, owner = np.array(inputs, np.int64).reshape(-1, 4).T.copy()
         n_inputs, background, first_part = np.array(models, np.int64).T.copy()
         bounds = np.array([piece[:2] for piece in pieces], float).reshape(-1, 2).T
@@ -170,7 +174,7 @@ class Simulator:
             run_part=np.array(cycle.slot_part[edges[:-1]], np.int64),
             slot_run=np.searchsorted(edges[:-1], np.arange(cycle.n_slots + 1), side="right") - 1,
             speed=float(timeline.tick * cycle.n_slots / cycle.period),
-            block=float(max(timeline.ticks_in(self.block_length or 0), 1)),
+            block=max(float(timeline.ticks_in(self.block_length or 0)), 1.0),
             rounded=bool(timeline.rounded),
         )
         return wiring, model, np.hstack(blocks), [piece[3] for piece in pieces]

@@ -138,7 +138,7 @@ def simulate_runs(
         """Find a trigger's sum, a factor, or a parent's open piece or -1. `origin` is where a clock starts."""
         kind, soonest, first, last = kinds[own], np.inf, piece_offset[own], piece_offset[own + 1]
         seen[own], value[own] = size[causes[own]], 0.0 if kind == TRIGGER else -1.0 if kind == PARENT else 1.0
-        if kind == TRIGGER or kind == SUMMARISED:
+        if kind in (TRIGGER, SUMMARISED):
             for piece in range(first, last):
                 for side in range(2):
                     delay = uppers[piece] if side else lowers[piece]

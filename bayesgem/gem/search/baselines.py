@@ -177,7 +177,7 @@ def _trends(kind: str, cuts: np.ndarray, count: np.ndarray, expected: np.ndarray
             coefficients += step / max(np.abs(step).max(), 1)
         profile = Profile(kind, kind, tuple(cuts.tolist()), 1.0, tuple(coefficients[1:].tolist()))
         # The multipliers must stay as free as the trend is uncertain.
-        options = np.append(CONCENTRATIONS[CONCENTRATIONS < 2 * count.mean()], 2 * count.mean() + 1)
+        options = np.append(CONCENTRATIONS[2 * count.mean() > CONCENTRATIONS], 2 * count.mean() + 1)
         scaled = expected * (count.sum() + 0.5) / (expected @ profile.centre + 0.5)
         yield profile._replace(concentration=float(options[_gains(count, scaled, options, profile.centre).argmax()]))
 

@@ -28,10 +28,12 @@ class _Removal(NamedTuple):
 
 def climb(candidate: Candidate, curves: CurveChoices | None = None, max_rounds: int = _MAX_ROUNDS) -> Candidate:
     """Improve the baselines and, given their choices, the curves. `curves` keeps what is learned of each cause."""
-    failed, stuck = curves.failed if curves else set(), set()
+    failed = curves.failed if curves else set()
+    stuck: set[tuple[str, str]] = set()
+    settled: set[tuple[str, str]] = set()
     proven: set[tuple[int, ...]] = set()
     least = _LEAST_GAIN + _LEAST_GAIN_PER_EVENT * len(candidate.layout.outcomes)
-    candidate, thorough, settled = _pruned(candidate, curves, proven), True, set()
+    candidate, thorough = _pruned(candidate, curves, proven), True
     for _ in range(max_rounds):
         # What had nothing to gain is left alone until the rest has come to a halt.
         skipped = stuck if thorough else stuck | settled

@@ -46,6 +46,7 @@ def conclude_curves(
 
 def conclude_table(search: LabelSearch, state: State, exposure: Exposure, sampler: Sampler | None) -> Findings:
     """Without a sampler, the parents are given."""
+    pairs: dict[str, Pair]
     if sampler is None:
         assert search.space.asked.parents is not None
         parents, pairs = search.space.asked.parents[search.effect], {}
@@ -77,7 +78,7 @@ def describe_parents(
             pairs[cause] = Pair(np.inf, _testify(search, parents, exposure, cause, None, None).evidence)
     edges = describe_table(beliefs, parents, cells, pairs, space.sizes, sampler)
     testimony = {cause: _testify(search, parents, exposure, cause, cells, score_of) for cause in _named(search)}
-    obeyed = {
+    obeyed: dict[Statement, tuple[float, bool] | None] = {
         s: _obeyed(replace(beliefs, statements=()), s, cells) for s in beliefs.statements if isinstance(s, Inequality)
     }
     others = (

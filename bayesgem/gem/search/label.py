@@ -109,10 +109,9 @@ class LabelSearch:
 
     def with_parents(self, state: State, parents: Parents) -> Candidate:
         """Fit a table from the baselines of another structure, and improve them."""
-        values = {
-            key: value for key, value in state.values.items() if parents == state.structure.parents or key[0] != "state"
-        }  # type: ignore[index]
-        values.pop(("state", ()), None) if state.structure.terms else None
+        values = state.values
+        if parents != state.structure.parents or state.structure.terms:
+            values = {key: value for key, value in values.items() if key[0] != "state"}  # type: ignore[index]
         structure = replace(state.structure, parents=parents[:_MOST_TABLE_PARENTS], terms=())
         return climb(self.resume(state._replace(structure=structure, values=values)))
 

@@ -74,7 +74,7 @@ def best_pieces(
             starts[upper], end_before[upper] = after_gap, best_end
         if ends[upper] + CUT > (ends[best_end] + CUT if best_end else 0.0) + 1e-7:
             best_end = upper
-    upper = last = np.argmax(ends + ending)
+    upper = last = int(np.argmax(ends + ending))
     pieces, n_pieces = np.empty((size, 2), np.int64), 0
     while upper > 0:
         pieces[n_pieces, 0], pieces[n_pieces, 1], n_pieces = start_of[upper], upper, n_pieces + 1

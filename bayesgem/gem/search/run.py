@@ -72,7 +72,8 @@ def _map_labels(
     groups = [[at] for at in sorted(range(len(labels)), key=lambda at: -space.sizes[labels[at]])]
     groups = [list(range(len(labels)))] if space.asked.has_separation_claims and labels else groups
     tasks = ((shared, *([own[at] for at in group] for own in (labels, *per_label))) for group in groups)
-    is_large, results = space.timeline.log.n_events * len(space.labels) > _WORTH_THREADS, {}
+    is_large = space.timeline.log.n_events * len(space.labels) > _WORTH_THREADS
+    results: dict[int, Any] = {}
     for result, group in zip(run_tasks(function, tasks, n_jobs, is_large=is_large), groups, strict=True):
         results.update(zip(group, result, strict=True))
         advance(len(group))

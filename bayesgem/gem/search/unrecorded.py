@@ -1,9 +1,9 @@
 """Associations that unrecorded events explain.
 
-If some events go unlogged, or strike from outside the stream, then A -> B -> C ties A to C even given B, and two children
-of one parent are tied to each other. The size of such a tie is about the product of the two edges, times the number
-of unrecorded events per recorded one. That number is learned from all pairs, and is 0 unless they call for it. An
-edge must then stand out from what its indirect paths would give.
+If some events go unlogged, or strike from outside the stream, then A -> B -> C ties A to C even given B, and two
+children of one parent are tied to each other. The size of such a tie is about the product of the two edges, times the
+number of unrecorded events per recorded one. That number is learned from all pairs, and is 0 unless they call for it.
+An edge must then stand out from what its indirect paths would give.
 """
 
 from typing import NamedTuple

@@ -70,7 +70,7 @@ def find_lattices(log: EventLog, calendar: np.ndarray, tick: float, rounded: boo
 
 
 def _leads(steps: np.ndarray, within: np.ndarray, others: np.ndarray) -> bool:
-    """Whether the `others` fall into the step after events, which lie `within` theirs, more than into the one before."""
+    """Whether the `others` fall into the step after events, which lie `within` theirs, more than the one before."""
     after, before = (
         np.searchsorted(others, steps + shift, "right") - np.searchsorted(others, steps + shift) for shift in (1, -1)
     )

@@ -313,9 +313,8 @@ def _own_steps(log: EventLog, lattices: Mapping[str, Lattice]) -> np.ndarray:
 def _clock_changes(timeline: Timeline) -> np.ndarray:
     """The ticks at which the log's time zone moves its clocks, so that no span has two offsets."""
     log = timeline.log
-    hours = np.arange(
-        *np.array([log.span_start.min(), log.span_end.max()], "M8[D]").astype("M8[m]") + [0, 1440], 30
-    ).astype("M8[s]")
+    first, last = np.array([log.span_start.min(), log.span_end.max()], "M8[D]").astype("M8[s]")
+    hours = np.arange(first, last + np.timedelta64(1, "D"), np.timedelta64(30, "m"))
     changes = hours[1:][np.diff(utc_offsets(log, hours)) != 0]
     ticks = timeline.ticks_in(elapsed(log, changes[:, None], timeline.stream_origin)) - timeline.rounded
     return (timeline.stream_zero + ticks)[np.abs(ticks) < timeline.reach]

@@ -103,7 +103,7 @@ class CurveChoices:
         return rows, np.logaddexp(*sides) + _LOG_KIND
 
     def scan(self, candidate: Candidate, causes: Sequence[str]) -> list[tuple[str, np.ndarray, np.ndarray, float]]:
-        """Screen for further curves. Returns `screen`'s results and the prior log odds of the causes that promise one."""
+        """Screen for further curves. Returns `screen`'s results and the prior log odds of the promising causes."""
         structure, promising = candidate.structure, []
         rows, by_kind = self.screen(candidate, causes)
         for kind, cause in structure.curves:

@@ -8,11 +8,12 @@ import numpy as np
 from bayesgem.dbn.acyclic import ancestors, greedy_order
 from bayesgem.dbn.baselines.calendar import describe
 from bayesgem.dbn.baselines.features import make_features
-from bayesgem.dbn.constraints import EdgeStatement, constraints_of, lags_of, with_lags
+from bayesgem.dbn.constraints import Constraints, EdgeStatement, constraints_of, lags_of, with_lags
 from bayesgem.dbn.design import Design
-from bayesgem.dbn.network import input_strengths
+from bayesgem.dbn.network import Network, input_strengths, resize, take
 from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.published import Penalised
+from bayesgem.dbn.search.draws import draw_models
 from bayesgem.dbn.search.families import Family, Sample
 from bayesgem.dbn.search.graphs import as_graph
 from bayesgem.dbn.search.pool import Pool
@@ -72,7 +73,23 @@ class Bayesian:
             lags=lags_of(placed),
             objective=weights.objective,
             converged=weights.converged,
+            draws=self._draws(weights.network, member.graph, constraints_of(placed, design)),
         )
+
+    def _draws(self, network: Network, graph: np.ndarray, constraints: Constraints) -> Model | None:
+        """None where the network is not that of the search: with more layers, another prior, or bounded strengths."""
+        families = self.posterior.families
+        is_bounded = constraints.least.any() or np.isfinite(constraints.most[constraints.allowed]).any()
+        is_other = (graph != as_graph([own.parents for own in families], graph.shape[1])).any()
+        if is_bounded or is_other or len(self.settings.hidden) > 1 or self.settings.l2 is not None:
+            return None
+        sample, reported = self.search.pool.sample, []
+        for family in families:
+            own = resize(take(network, sample.columns[family.effect]), family.width)
+            reported.append(
+                family._replace(network=own._replace(kernel=own.kernel[..., sample.inputs_of(family.parents)]))
+            )
+        return draw_models(self.search, reported, self.design, self.features)
 
     def beliefs(self) -> Beliefs:
         posterior, sample, n_variables = self.posterior, self.search.pool.sample, self.design.n_variables

@@ -198,7 +198,7 @@ def _with_slow_sensors(design: Design, is_fresh: np.ndarray) -> Design:
             continue
         assert regression is not None
         variance = np.ones(len(design.windows))
-        for other in np.flatnonzero(encoding.variable != variable):
+        for other in np.flatnonzero(encoding.variable != variable).tolist():
             past = regression.given(np.arange(other + n_columns, len(variance), n_columns), 1.0)
             if past.log_bayes_factors(other, variance)[column + n_columns :: n_columns].max(initial=0) > DECISIVE:
                 possible[variable, encoding.variable[other] :: design.n_variables] = False
@@ -227,8 +227,8 @@ def _with_identities(design: Design, identities: list[Identity]) -> Design:
             possible[:, variable::n_variables] = False
             original = quoted(names[terms[0]])
             cautions.append(
-                f"{original} and {quoted(names[variable])} are multiples of each other, or of a power, so their effects "
-                f"cannot be told apart. {original} stands for both; leave one out with variables=."
+                f"{original} and {quoted(names[variable])} are multiples of each other, or of a power, so their "
+                f"effects cannot be told apart. {original} stands for both; leave one out with variables=."
             )
             continue
         parts = " and ".join(quoted(names[i % n_variables]) + " one step back" * (i >= n_variables) for i in terms)

@@ -90,7 +90,7 @@ class Encoding(NamedTuple):
         return (len(self.names) * np.arange(max_lag + 1)[:, None] + self.variable).ravel()
 
     def values_of(self, series: Series) -> np.ndarray:
-        """A copy of the values, shape (rows, variables), in the core's order, with a slow sensor's last reading held."""
+        """A copy, shape (rows, variables), in the core's order, with a slow sensor's last reading held."""
         values = series.values[:, [series.variables.index(name) for name in self.names]]
         if (slow := self.held > 0).any():
             values[:, slow] = pd.DataFrame(values[:, slow]).groupby(series.recording_index).ffill()
@@ -122,7 +122,7 @@ class Encoding(NamedTuple):
 
     def check_levels(self, values: np.ndarray) -> None:
         """Refuse a code that the fitted series did not have."""
-        for variable in np.flatnonzero(np.equal(self.kinds, "categorical")):
+        for variable in np.flatnonzero(np.equal(self.kinds, "categorical")).tolist():
             unknown = np.setdiff1d(values[~np.isnan(values[:, variable]), variable], self.levels(variable))
             if len(unknown):
                 raise InputError(
@@ -142,8 +142,8 @@ def encode(series: Series, kinds: Mapping[str, str], *, by_recording: bool, find
         if len(levels) < 2:
             kinds = {**kinds, name: "continuous"}
         if kinds[name] == "categorical":
-            *levels, last_level[variable] = levels[np.argsort(-counts, kind="stable")]
-            columns += [(variable, level, 1.0) for level in levels]
+            *common, last_level[variable] = levels[np.argsort(-counts, kind="stable")]
+            columns += [(variable, level, 1.0) for level in common]
         elif kinds[name] == "binary":
             columns.append((variable, levels[0], levels[1] - levels[0]))
         elif kinds[name] == "continuous":

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayesgem.dbn.fitted import Fitted
+from bayesgem.dbn.forecaster import Forecaster
 from bayesgem.dbn.network import take
 from bayesgem.dbn.outcome import Model
-from bayesgem.dbn.prediction import effects, forecasts
+from bayesgem.dbn.prediction import effects
 from bayesgem.display import Summary
-from bayesgem.results import Result
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,7 +21,7 @@ _STABLE = 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DBNEnsemble(Result):
+class DBNEnsemble(Forecaster):
     """The graphs and networks that `DBNFit.bootstrap` learned on resamples.
 
     An edge's *stability* is the share of resamples that kept it. It is not the probability that the edge is real: a
@@ -53,12 +53,8 @@ class DBNEnsemble(Result):
         return len(self.graphs)
 
     @property
-    def _nodes(self) -> tuple[str, ...]:
-        return self.variables
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.fitted.series.variables
+    def _models(self) -> Model:
+        return self.models
 
     @property
     def edges(self) -> pd.DataFrame:
@@ -87,32 +83,6 @@ class DBNEnsemble(Result):
     def stability(self) -> "xr.DataArray":
         """The stability of every edge, whether in the fit or not, with the dimensions lag, cause, effect."""
         return self.fitted.cube(self.graphs.mean(axis=0), "stability")
-
-    def forecast(
-        self, history: Any = None, steps: int = 1, *, level: float = 0.9, seed: int = 0, **reading: Any
-    ) -> pd.DataFrame:
-        """Forecast with the paths shared out among the resamples' models, which adds the doubt about the model.
-
-        Parameters
-        ----------
-        history, steps, level, seed, **reading
-            As for `DBNFit.forecast`.
-
-        Returns
-        -------
-        DataFrame
-            step, time (if the history has times), variable, mean, lower, upper.
-
-        Examples
-        --------
-        >>> import bayesgem as bg
-        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
-        >>> bg.fit_dbn(series, max_lag=2).bootstrap(3).forecast(steps=2).shape
-        (6, 5)
-        """
-        return forecasts.forecast(
-            self.fitted.predictive, self.models, self.fitted.history(history, reading), steps, level, seed
-        )
 
     def response(self, cause: str, effect: str, lag: int | None = None, *, level: float = 0.9) -> pd.DataFrame:
         """The fit's response curve, with a band over the resamples' curves.

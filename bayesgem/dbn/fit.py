@@ -10,22 +10,22 @@ import pandas as pd
 from scipy.special import expit, ndtri
 
 from bayesgem.arguments import check_jobs, whole_number
-from bayesgem.dbn import bayesian, bootstrap, published
+from bayesgem.dbn import backtesting, bayesian, bootstrap, published
 from bayesgem.dbn.baselines.terms import KINDS
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.design import Design, build_design
 from bayesgem.dbn.ensemble import DBNEnsemble
 from bayesgem.dbn.fitted import Fitted
-from bayesgem.dbn.network import stack
-from bayesgem.dbn.prediction import effects, forecasts
+from bayesgem.dbn.forecaster import Forecaster
+from bayesgem.dbn.outcome import Model
+from bayesgem.dbn.prediction import effects, explanation, forecasts, residuals
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings
 from bayesgem.dbn.verdicts import judge
 from bayesgem.display import Summary
-from bayesgem.errors import ConvergenceWarning
+from bayesgem.errors import ConvergenceWarning, InputError
 from bayesgem.messages import listed
 from bayesgem.parallel import single_threaded
-from bayesgem.results import Result
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,7 +36,7 @@ _FEW_FAILURES = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DBNFit(Result):
+class DBNFit(Forecaster):
     """A dynamic Bayesian network learned by `fit_dbn`.
 
     Attributes
@@ -64,17 +64,13 @@ class DBNFit(Result):
     _picture = "summary_graph"
 
     @property
-    def _nodes(self) -> tuple[str, ...]:
-        return self.variables
+    def _models(self) -> Model:
+        return self.fitted.models
 
     @property
     def series(self) -> Series:
         """The data that were fitted."""
         return self.fitted.series
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.series.variables
 
     @property
     def max_lag(self) -> int:
@@ -232,42 +228,117 @@ class DBNFit(Result):
         """
         return forecasts.predict(self.fitted.predictive, self.fitted.history(series, reading))
 
-    def forecast(
-        self, history: Any = None, steps: int = 1, *, level: float = 0.9, seed: int = 0, **reading: Any
+    def explain(
+        self, series: Any = None, time: Any = None, variable: str | None = None, *, level: float = 0.9, **reading: Any
     ) -> pd.DataFrame:
-        """Forecast the steps after a history, by simulating paths with each variable's own errors.
+        """Split one observed value among its direct causes, its baseline and its own surprise.
 
         Parameters
         ----------
-        history
-            As for `predict`. Of several recordings, the last is continued.
-        steps
-            How many.
+        series
+            As for `predict`; None is the fitted series.
+        time
+            A label of the series' index: a time, or else a row number; of several recordings, ``(recording, time)``.
+            By default, when the variable was farthest from its median.
+        variable
+            Whose value to explain.
         level
-            The intervals' coverage. They allow for noise; `DBNEnsemble.forecast` adds the doubt about the model.
-        seed
-            For the paths.
+            The intervals' coverage.
 
         Returns
         -------
         DataFrame
-            step, time (if the history has times), variable, mean, lower, upper. A binary variable's mean is the
-            probability of its higher value. A category has the code of its most probable level there.
+            cause, lag, contribution, lower, upper. A cause's contribution is its Shapley value against its values in
+            the fitted series, and the largest comes first. The last two rows, which have no lag, are ``"baseline"``,
+            what is expected at that time with such usual causes, and ``"surprise"``, what the model did not expect.
+            The contributions sum to the observed value; for a category, to 1, the probability of its level. The
+            intervals carry the doubt about graph and weights. ``attrs`` has the time, the variable and the value.
 
         Examples
         --------
         >>> import bayesgem as bg
         >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
-        >>> bool((bg.fit_dbn(series, max_lag=2).forecast(steps=3)["lower"] >= 0).all())
+        >>> parts = bg.fit_dbn(series, max_lag=2).explain(series, 100, "x0")
+        >>> bool(np.isclose(parts["contribution"].sum(), series["x0"][100]))
         True
         """
-        fitted = self.fitted
-        return forecasts.forecast(
-            fitted.predictive, stack([fitted.outcome.model]), fitted.history(history, reading), steps, level, seed
+        if variable is None:
+            raise InputError(f"Name the variable to explain, as in variable={self.variables[0]!r}.")
+        fitted, (effect, _, _) = self.fitted, self.fitted.edge(variable, variable, None)
+        history, edges = fitted.history(series, reading), np.flatnonzero(fitted.outcome.graph[effect])
+        return explanation.explain(fitted.predictive, fitted.models, history, time, effect, edges, level)
+
+    def check(self, series: Any = None, *, level: float = 0.9, **reading: Any) -> pd.DataFrame:
+        """Look at the residuals: what is left of each value given all its parents and its baseline.
+
+        Parameters
+        ----------
+        series
+            As for `predict`. Rows that were not fitted are the harder test.
+        level
+            The share of the values that the intervals should cover.
+
+        Returns
+        -------
+        DataFrame
+            Per variable: autocorrelation, from one step to the next; its p_value by Ljung and Box's test of ten
+            steps, which is small if a lag or a baseline is lacking; spread, the residuals' root mean square in the
+            variable's units; spread_autocorrelation, that of their size, which is high if calm and restless spells
+            alternate; and coverage.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=300)
+        >>> bool((bg.fit_dbn(series, max_lag=2).check()["autocorrelation"].abs() < 0.2).all())
+        True
+        """
+        return residuals.check(self.fitted.predictive, self.fitted.history(series, reading), level)
+
+    def backtest(
+        self,
+        steps: int = 1,
+        *,
+        folds: int = 3,
+        level: float = 0.9,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Fit again on earlier rows, forecast what followed, and compare with repeating the last value.
+
+        Parameters
+        ----------
+        steps
+            How far each forecast looks. All its steps are scored.
+        folds
+            The later half of each recording, or of the recordings if they are short, is cut into this many parts.
+            Each is forecast from up to 50 points, by a fit to what came before it, with this fit's kinds and max_lag.
+        level, seed
+            As for `forecast`.
+        n_jobs, progress
+            As for `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            Per variable: error, the mean absolute error of the forecasts' medians, or for a category the share of
+            wrong levels; naive_error, the same for the last observed value; and the intervals' coverage.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> series, _ = bg.simulate.random_dbn("log_normal", n_variables=3, n_rows=600)
+        >>> list(bg.fit_dbn(series, max_lag=2).backtest(2, folds=1).columns)
+        ['variable', 'error', 'naive_error', 'coverage']
+        """
+        check_jobs(n_jobs)
+        return backtesting.backtest(
+            self.fitted, self.knowledge, self.settings, steps, folds, level, seed, n_jobs, progress
         )
 
     def response(self, cause: str, effect: str, lag: int | None = None) -> pd.DataFrame:
-        """The effect's mean prediction over the cause's usual range, with the other inputs and the baseline as in the data.
+        """The effect's mean prediction over the cause's usual range, with all else as in the data.
 
         Parameters
         ----------
@@ -350,9 +421,8 @@ class DBNFit(Result):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         converged, undecided = bool(failures <= _FEW_FAILURES * n), search.beliefs().undecided
-        return DBNEnsemble(
-            self, seed, scheme.block_length, converged, self.fitted, members.model, members.graph, undecided
-        )
+        models = self.fitted.predictive.with_error_scales(members.model)
+        return DBNEnsemble(self, seed, scheme.block_length, converged, self.fitted, models, members.graph, undecided)
 
     def summary(self) -> Summary:
         """Describe the model that was chosen, and list the edges and the notes.

@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayesgem.arguments import known_name, whole_number
 from bayesgem.dbn.encoding import Encoding
-from bayesgem.dbn.outcome import Outcome
+from bayesgem.dbn.network import stack
+from bayesgem.dbn.outcome import Model, Outcome
 from bayesgem.dbn.prediction import effects
 from bayesgem.dbn.prediction.history import History, read_history
 from bayesgem.dbn.prediction.predictive import Predictive, Training
@@ -26,7 +27,7 @@ class Fitted:
     Attributes
     ----------
     reading
-        The choices of columns that carry over to new data.
+        The keywords of `read_series` that carry over to new data.
     """
 
     series: Series
@@ -53,8 +54,14 @@ class Fitted:
     def slopes(self) -> np.ndarray:
         return effects.slopes(self.predictive, self.outcome.graph)
 
+    @functools.cached_property
+    def models(self) -> Model:
+        """Stacked draws from the posterior, or else the one fitted model."""
+        draws = self.outcome.draws
+        return stack([self.outcome.model]) if draws is None else self.predictive.with_error_scales(draws)
+
     def history(self, source: Any, reading: dict[str, Any]) -> History:
-        return read_history(self.predictive, source, self.reading | reading)
+        return read_history(self.predictive, source, ({} if isinstance(source, Series) else self.reading) | reading)
 
     def edge(self, cause: str, effect: str, lag: int | None) -> tuple[int, int, int]:
         """The places of a cause and an effect, and the lag; by default that at which the edge is strongest."""

@@ -48,12 +48,12 @@ def _linear_identities(windows: np.ndarray, names: tuple[str, ...], usable: np.n
         return np.var(windows[variable] - np.linalg.lstsq(windows[terms].T, windows[variable])[0] @ windows[terms])
 
     # Any member of a relation follows from the rest. A total has the largest share in it; among equals, the last name.
-    for variable in sorted(suspects, key=lambda i: (np.log(inflation[i]).round(1), names[i]), reverse=True):
+    for variable in sorted(map(int, suspects), key=lambda i: (np.log(inflation[i]).round(1), names[i]), reverse=True):
         own_past = list(range(variable + n_variables, len(windows), n_variables))
         others = usable & (np.arange(len(windows)) != variable)
         terms, _ = regression.select(variable, variance, np.where(others, np.log(n_rows), np.inf), _MOST_TERMS)
         if terms != own_past and left(variable, terms) < _EXACT * left(variable, own_past):
-            identities.append(Identity(int(variable), sorted(terms)))
+            identities.append(Identity(variable, sorted(terms)))
             usable[variable] = False
             usable[own_past] = max(terms) >= n_variables
     return identities

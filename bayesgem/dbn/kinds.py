@@ -1,4 +1,4 @@
-"""What kind of quantity each variable is, on what scale it varies evenly, and which of its values are fresh readings."""
+"""Each variable's kind, the scale on which it varies evenly, and which of its values are fresh readings."""
 
 from collections.abc import Mapping
 

@@ -19,12 +19,21 @@ class Model(NamedTuple):
     order : int, shape (columns,)
         The network uses no lag-0 input that comes later than its effect.
     noise : shape (columns, N_NOISE)
+    inputs : int, shape (columns, k), optional
+        The inputs that each column's kernel is for; by default all.
+    deviation : optional
+        For a draw from the posterior, how far its weights are from the ``network``, which is their mode.
+    error_scale : shape (columns,), optional
+        The size of its errors against that of the fit's. A variable with other parents has other errors.
     """
 
     network: Network
     order: np.ndarray
     noise: np.ndarray
     baseline: Baseline
+    inputs: np.ndarray | None = None
+    deviation: Network | None = None
+    error_scale: np.ndarray | None = None
 
     @classmethod
     def plain(cls, network: Network, order: np.ndarray) -> "Model":
@@ -110,6 +119,8 @@ class Outcome(NamedTuple):
         The edges, those that neither the data nor a statement ruled out, and the norms of their kernel weights.
     lags : int, shape (statements,)
         The lag at which each statement was applied, or -1 for all lags.
+    draws : optional
+        Stacked models from the posterior.
     """
 
     model: Model
@@ -121,3 +132,4 @@ class Outcome(NamedTuple):
     lags: np.ndarray
     objective: float
     converged: bool
+    draws: Model | None = None

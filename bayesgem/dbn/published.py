@@ -161,14 +161,14 @@ class Resampler(NamedTuple):
         needed = max(units_in_use(fitted), units_in_use(start))
         start = resize(start, min([start.kernel.shape[1], *(width for width in _WIDTHS if width >= needed)]))
         if len(start.weights) == 1:
-            # A unit without weights has no gradient. Each variable gets one back, in case a resample has an edge for it.
+            # A unit without weights has no gradient. Each variable gets one back, for any edge of a resample.
             idle = ~start.kernel.any(axis=(1, 2))
             start.weights[0][idle, 0, 0], start.biases[0][idle, 0] = 1.0, 0.0
         return cls(problem, constraints, start)
 
     @property
     def batch_size(self) -> int:
-        """As many resamples as fit the memory budget together. It does not depend on the workers, nor do the results."""
+        """As many resamples as fit the memory budget. It does not depend on the workers, nor do the results."""
         (n_columns, n_units, n_inputs), n_rows = self.start.kernel.shape, self.problem.windows.shape[1]
         per_member = n_columns * (max(n_units * min(n_rows, 4096), n_rows) + 30 * n_units * n_inputs)
         budget, most = (_BATCH_VALUES["cpu"], 5) if on_cpu() else (_BATCH_VALUES["accelerator"], 100)

@@ -66,11 +66,9 @@ def from_record(record: Record, **options: Any) -> DBNFit | DBNEnsemble:
 
 
 def _fields_of(part: Any) -> dict[str, Any]:
-    return (
-        part._asdict()
-        if isinstance(part, tuple)
-        else {own.name: getattr(part, own.name) for own in dataclasses.fields(part)}
-    )
+    if dataclasses.is_dataclass(part):
+        return {own.name: getattr(part, own.name) for own in dataclasses.fields(part)}
+    return part._asdict()
 
 
 def _record(kind: str, fields: dict[str, Any]) -> Record:

@@ -52,10 +52,8 @@ class WeightFitter:
         l2 = jax.tree.map(lambda own: own / n_rows, precision)
         if self.settings.l2 is not None:
             l2 = l2._replace(kernel=l2.kernel * 0 + self.settings.l2)
-        blocks = Blocks(
-            *self.data,
-            into_blocks(row_weights(design.observed, None if counts is None else counts[None]), layout).swapaxes(0, 1),
-        )
+        weights = row_weights(design.observed, None if counts is None else counts[None])
+        blocks = Blocks._make([*self.data, into_blocks(weights, layout).swapaxes(0, 1)])
         terms = np.zeros((layout.n_columns, 1)), l2, start.straight, self.likelihood, noise, self.rounding
         objective = Objective(blocks, *terms)
 

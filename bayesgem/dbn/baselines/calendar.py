@@ -152,7 +152,7 @@ def _change_points(values: np.ndarray, time: np.ndarray) -> list[float]:
         )
         return (gains.max(), first, first + 1 + int(gains.argmax()), last) if len(gains) else (0.0, first, first, last)
 
-    splits, found = [best_split(0, len(time))], []
+    splits, found = [best_split(0, len(time))], list[float]()
     while len(found) < _MOST_STEPS and max(splits)[0] > 3 * np.log(values.size):
         splits.remove(best := max(splits))
         _, first, at, last = best

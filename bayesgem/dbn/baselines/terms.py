@@ -6,7 +6,7 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse
 
-from bayesgem.dbn.baselines.calendar import Calendar
+from bayesgem.dbn.baselines.calendar import Calendar, TimeTerm
 from bayesgem.dbn.baselines.hidden import Drivers
 from bayesgem.dbn.design import DECISIVE, Design
 from bayesgem.dbn.regression import Regression
@@ -64,7 +64,7 @@ def make_basis(
     drivers: Drivers | None,
 ) -> Basis:
     """Gather the regressors. Some are made of the ``residuals`` (columns, rows) that edges and calendar leave."""
-    n_columns, blocks, forms, terms = design.n_columns, [calendar.columns(clock)], [], []
+    n_columns, blocks, forms, terms = design.n_columns, [calendar.columns(clock)], list[TimeTerm](), []
     for term in calendar.terms:
         # A step's time was picked among all rows, and a random walk of the variable itself looks like a drift.
         cost = np.log(len(clock)) if term.kind == "drift" else DECISIVE

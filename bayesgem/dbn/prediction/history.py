@@ -53,6 +53,18 @@ class History(NamedTuple):
             .reshape(raw.shape[0] * raw.shape[1], len(ends))
         )
 
+    def until(self, end: int) -> "History":
+        """The part of one recording that precedes a row."""
+        rows = slice(np.searchsorted(self.series.recording_index, self.series.recording_index[end - 1]), end)
+        return History(self.series.take(rows), *(own[rows] for own in self[1:]))
+
+    def predicted(self, fit: Predictive, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The predictor given whole windows, the targets and whether each is observed; shapes (columns, ends)."""
+        windows = self.windows(fit, ends, self.centres[ends])
+        offsets = fit.model.baseline.at(fit.calendar, self.clock[ends], self.recording[ends]) + self.shifts[ends].T
+        predicted = predictors(fit.model, fit.completed(windows)) + offsets + fit.training.errors.mean[:, None]
+        return predicted, *fit.encoding.targets(fit.encoding.values_of(self.series)[ends], windows[: len(offsets)])
+
     def future_clock(self, fit: Predictive, steps: int) -> np.ndarray:
         if self.series.times is None or fit.series.times is None or self.series.step is None:
             return self.clock[-1] + fit.calendar.step * np.arange(1, steps + 1)
@@ -65,9 +77,8 @@ def read_history(fit: Predictive, source: Any, reading: dict[str, Any]) -> Histo
         raise InputError(f"The first argument is the data, not {source!r}. For a number of steps, give steps={source}.")
     series, place = fit.series, np.arange(len(fit.series.values))
     if source is not None:
-        series = read_series(source, **reading | {"variables": fit.series.variables}).with_categories(
-            fit.series.categories
-        )
+        reading = reading | {"variables": fit.series.variables}
+        series = read_series(source, **reading).with_categories(fit.series.categories)
         series = _on_step(series, fit.series.step)
         place = _places(series.values, series.recording_index, fit.series.values)
     values = fit.encoding.values_of(series)
@@ -152,10 +163,7 @@ def _with_shifts(fit: Predictive, history: History) -> History:
     encoding, series = fit.encoding, history.series
     surprise, information = np.zeros((2, *history.columns.shape))
     if len(ends := window_ends(series.recording_index, series.position, fit.max_lag)):
-        windows = history.windows(fit, ends, history.centres[ends])
-        offsets = fit.model.baseline.at(fit.calendar, history.clock[ends], history.recording[ends])
-        predicted = predictors(fit.model, fit.completed(windows)) + offsets + fit.training.errors.mean[:, None]
-        targets, observed = encoding.targets(encoding.values_of(series)[ends], windows[: len(offsets)])
+        predicted, targets, observed = history.predicted(fit, ends)
         for column, likelihood in enumerate(encoding.likelihoods):
             mean, derivative = mean_and_derivative(likelihood, predicted[column])
             surprise[ends, column], information[ends, column] = (

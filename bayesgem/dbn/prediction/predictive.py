@@ -1,4 +1,4 @@
-"""A fitted model with what predictions need of its training data, and the way from its columns back to the user's units."""
+"""A fitted model with what predictions need of its training data, and the way back to the user's units."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from bayesgem.dbn import missing
 from bayesgem.dbn.baselines.calendar import Calendar, clock_of
 from bayesgem.dbn.design import Design
 from bayesgem.dbn.encoding import MIN_OBSERVATIONS, Encoding
+from bayesgem.dbn.network import take
 from bayesgem.dbn.outcome import Model, Outcome
 from bayesgem.dbn.prediction.simulation import N_PATHS, Errors, predictors
 from bayesgem.dbn.series.series import Series
@@ -56,7 +57,9 @@ class Training(NamedTuple):
         spent = np.minimum(
             (np.count_nonzero(model.network.kernel, axis=(1, 2)) + 1) / counts + outcome.baselines.spent, 1 / 3
         )
-        quantiles *= np.sqrt((1 + spent) / (1 - spent))[:, None, None]
+        # Draws from the posterior bring the doubt about the network with them.
+        doubt = spent if outcome.draws is None else np.minimum(outcome.baselines.spent, spent)
+        quantiles *= np.sqrt((1 + doubt) / (1 - spent))[:, None, None]
         # Evenly spaced rows could all fall on one phase of a cycle.
         kept = np.sort(np.random.default_rng(0).permutation(n_rows)[:_BACKGROUND_ROWS])
         return cls(
@@ -106,6 +109,28 @@ class Predictive(NamedTuple):
         first = len(self.training.covariance) - len(windows)
         return missing.fill(windows, np.isnan(windows), self.training.covariance[first:, first:])
 
+    def with_error_scales(self, models: Model) -> Model:
+        """Stacked models, each with the size of its errors on the background against that of the fit's."""
+        windows, rows, is_real = (
+            self.training.background,
+            self.training.background_rows,
+            self.encoding.likelihoods == "t",
+        )
+        modes, clock = models._replace(deviation=None), clock_of(self.series.index.get_level_values(-1))[rows]
+        spreads = []
+        for model in (self.model, *(take(modes, i) for i in range(len(modes.order)))):
+            offsets = model.baseline.at(self.calendar, clock, self.series.recording_index[rows])
+            spreads.append((windows[: len(is_real)] - predictors(model, windows) - offsets).std(axis=1) + 1e-9)
+        return models._replace(error_scale=np.where(is_real, np.divide(spreads[1:], spreads[0]), 1))
+
+    def as_recorded(self, values: np.ndarray) -> np.ndarray:
+        """Turn the indicators among ``values`` (..., variables in the user's order) into the two recorded values."""
+        encoding = self.encoding
+        columns = encoding.first_columns[[encoding.names.index(name) for name in self.series.variables]]
+        return np.where(
+            encoding.are("binary")[columns], encoding.origin[columns] + encoding.width[columns] * values, values
+        )
+
     def in_units(
         self, targets: np.ndarray, centres: np.ndarray, *, are_means: bool, columns: Any = slice(None)
     ) -> np.ndarray:
@@ -125,13 +150,16 @@ class Predictive(NamedTuple):
                 encoding.origin[logged] + encoding.width[logged] * (growth - 1), 0
             )
         # Nothing can be predicted of a variable that was hardly ever observed.
-        n_observed = np.count_nonzero(~np.isnan(encoding.values_of(self.series)), axis=0)[encoding.variable]
-        return np.where(n_observed[columns] < MIN_OBSERVATIONS, np.nan, values)
+        is_unknown = np.zeros(len(is_positive), dtype=bool)
+        for column in np.flatnonzero(encoding.scales == 0):
+            own = self.series.values[:, self.series.variables.index(encoding.names[encoding.variable[column]])]
+            is_unknown[column] = np.count_nonzero(~np.isnan(own)) < MIN_OBSERVATIONS
+        return np.where(is_unknown[columns], np.nan, values)
 
     def by_variable(self, values: np.ndarray) -> np.ndarray:
         """From (..., columns) to (..., variables) in the user's order. A category gets its most probable level."""
         encoding, result = self.encoding, values[..., self.encoding.first_columns]
-        for variable in np.flatnonzero(np.equal(encoding.kinds, "categorical")):
+        for variable in np.flatnonzero(np.equal(encoding.kinds, "categorical")).tolist():
             chances = values[..., encoding.variable == variable]
             likeliest = np.concatenate([chances, 1 - chances.sum(axis=-1, keepdims=True)], axis=-1).argmax(axis=-1)
             result[..., variable] = np.where(np.isnan(chances[..., 0]), np.nan, encoding.levels(variable)[likeliest])

@@ -6,14 +6,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 
 from bayesgem.dbn.encoding import Encoding
 from bayesgem.dbn.likelihoods import count_shape
-from bayesgem.dbn.network import Array, forward, predictor, take
+from bayesgem.dbn.network import Array, predictor, take
 from bayesgem.dbn.outcome import Model
 
 N_PATHS = 1000
 _ROWS_AT_ONCE = 1024
+_CASES_AT_ONCE = 16
+_LARGE_MEAN, _MOST_TERMS = 200, 20_000  # of a count, and of the sum of its probabilities
 
 
 class Errors(NamedTuple):
@@ -54,7 +57,7 @@ class Columns(NamedTuple):
 
 
 class Shocks(NamedTuple):
-    """The chance in one step; shapes (columns, paths), but for the key.
+    """The chance in one step, and what is done from outside; shapes (columns, paths).
 
     Attributes
     ----------
@@ -64,79 +67,137 @@ class Shocks(NamedTuple):
         Uniform; a slow sensor holds its value where this is below its share.
     floor
         The lowest standardised value.
+    forced, nudge
+        The target that replaces the drawn one, or NaN; and what is then added.
     """
 
     rank: Array
     holds: Array
     floor: Array
-    key: Array
+    forced: Array
+    nudge: Array
 
 
-def _column_predictor(model: Model, column: Array, windows: Array) -> Array:
-    """The network and the part of the baseline that depends on the window."""
-    by_input = model.baseline.by_input[column]
-    return predictor(take(model.network, column), windows, windows[:0]) + by_input @ windows[: len(by_input)]
+class Row(NamedTuple):
+    """A row as the likelihoods' targets and as their means given the columns before, and the past that it leaves."""
+
+    targets: Array
+    means: Array
+    past: Array
+
+
+def _network_output(model: Model, column: Array, windows: Array) -> Array:
+    """A posterior draw follows the network's tangent, since only on that is Laplace's approximation right."""
+    network = take(model.network, column)
+    inputs = windows if model.inputs is None else windows[jnp.asarray(model.inputs)[column]]
+
+    def output(parameters: Array) -> Array:
+        return predictor(parameters._replace(straight=network.straight), inputs, inputs[:0])
+
+    if model.deviation is None:
+        return output(network)
+    return sum(jax.jvp(output, (network.parameters,), (take(model.deviation.parameters, column),)))
+
+
+def _drivers(model: Model, past: Array) -> Array:
+    """The part of the hidden drivers that the past shows, shape (columns, rows)."""
+    weights = model.baseline.by_input[:, len(model.order) :]
+    return weights @ past[: weights.shape[1]]
+
+
+def count_quantile(uniform: Array, mean: Array, shape: Array) -> Array:
+    """The negative binomial's quantile: by summing its probabilities or, for a large mean, by Wilson and Hilferty."""
+    small = jnp.where(mean < _LARGE_MEAN, mean, 0)
+    ratio = small / (small + shape)
+
+    def add_term(state: tuple) -> tuple:
+        k, mass, total, count = state
+        mass *= ratio * (k + shape) / (k + 1)
+        return k + 1, mass, total + mass, count + (total < uniform)
+
+    none = jnp.exp(shape * jnp.log1p(-ratio))
+    summed = jax.lax.while_loop(
+        lambda state: (state[2] < uniform).any() & (state[0] < _MOST_TERMS), add_term, (0.0, none, none, 0 * none)
+    )[3]
+    variance = (1 / jnp.maximum(mean, 1) + 1 / shape) / 9
+    cube = jnp.maximum(1 - variance + ndtri(uniform) * jnp.sqrt(variance), 0) ** 3
+    return jnp.where(mean < _LARGE_MEAN, summed, jnp.round(mean * cube))
 
 
 def advance(
     model: Model, columns: Columns, errors: Errors, past: Array, offsets: Array, shocks: Shocks | None, has_counts: bool
-) -> tuple[Array, Array]:
-    """The next row, each column taking the lag-0 effects of those before it: drawn, or without ``shocks`` expected.
+) -> Row:
+    """The next row, each column taking the lag-0 effects of those before it: drawn, or without ``shocks`` expected."""
 
-    Returns it as the likelihoods' targets, shape (columns, paths), and the whole window that it ends.
-    """
+    def of_column(state: tuple, at: Array) -> tuple[tuple, None]:
+        (targets, means, windows), own = state, take(columns, at)
+        scale = 1 if model.error_scale is None else model.error_scale[at]
+        value = _network_output(model, at, windows) + offsets[at] + scale * errors.mean[at]
+        count, chance = jnp.exp(jnp.minimum(value, 30)), jax.nn.sigmoid(value)
 
-    def of_column(state: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], None]:
-        targets, windows = state
-        own = take(columns, at)
-        value = _column_predictor(model, at, windows) + offsets[at] + errors.mean[at]
-        count, chance, held = jnp.exp(jnp.minimum(value, 30)), jax.nn.sigmoid(value), own.held
+        def of_kind(value: Array, count: Array, chance: Array, held: Array) -> Array:
+            value += held * (past[at] - value) if len(past) else 0
+            indicator = chance * (1 - own.earlier_levels @ targets)
+            return jnp.where(own.is_count, count, jnp.where(own.is_indicator, indicator, value))
+
+        mean = target = of_kind(value, count, chance, own.held)
         if shocks is not None:
             band = (errors.band_edges[at][:, None] <= value).sum(axis=0)
-            value = jnp.maximum(value + errors.quantiles[at, band, shocks.rank[at]], shocks.floor[at])
-            chance, held = shocks.rank[at] + shocks.holds[at] > N_PATHS * (1 - chance), shocks.holds[at] < own.held
+            value = jnp.maximum(value + scale * errors.quantiles[at, band, shocks.rank[at]], shocks.floor[at])
+            uniform = (shocks.rank[at] + shocks.holds[at]) / N_PATHS
             if has_counts:
-                first, second = jax.random.split(jax.random.fold_in(shocks.key, at))
-                shape = count_shape(model.noise[at])
-                count = jax.random.poisson(second, count * jax.random.gamma(first, shape, count.shape) / shape)
-        value += held * (past[at] - value) if len(past) else 0
-        target = jnp.where(
-            own.is_count, count, jnp.where(own.is_indicator, chance * (1 - own.earlier_levels @ targets), value)
-        )
-        excess = (count - own.origin) / own.width
+                count = count_quantile(uniform, count * own.is_count, count_shape(model.noise[at]))
+            target = of_kind(value, count, uniform > 1 - chance, shocks.holds[at] < own.held)
+            target = jnp.where(jnp.isnan(shocks.forced[at]), target, shocks.forced[at]) + shocks.nudge[at]
+        excess = (target - own.origin) / own.width
         transformed = jnp.where(own.is_count, jnp.minimum(excess, 0) + jnp.log1p(jnp.maximum(excess, 0)), target)
-        encoded = jnp.where(own.is_count | own.is_indicator, (transformed - own.centre) / own.scale, value)
-        return (targets.at[at].set(target), windows.at[at].set(encoded)), None
+        encoded = jnp.where(own.is_count | own.is_indicator, (transformed - own.centre) / own.scale, target)
+        return (targets.at[at].set(target), means.at[at].set(mean), windows.at[at].set(encoded)), None
 
     blank = jnp.zeros_like(offsets)
-    return jax.lax.scan(of_column, (blank, jnp.concatenate([blank, past])), model.order)[0]
+    targets, means, windows = jax.lax.scan(of_column, (blank, blank, jnp.concatenate([blank, past])), model.order)[0]
+    return Row(targets, means, windows[: len(past)])
 
 
 @jax.jit
 def _expected(model: Model, columns: Columns, errors: Errors, past: Array, offsets: Array) -> Array:
-    return advance(model, columns, errors, past, offsets, None, False)[0]
+    return advance(model, columns, errors, past, offsets + _drivers(model, past), None, False).targets
 
 
 @functools.partial(jax.jit, static_argnames="has_counts")
 def draw_row(
-    models: Model, columns: Columns, errors: Errors, past: Array, offsets: Array, shocks: Shocks, has_counts: bool
-) -> tuple[Array, Array]:
-    """`advance` for stacked models, each with its own paths. Returns the targets and the next ``past``."""
-    step = functools.partial(advance, has_counts=has_counts)
-    targets, windows = jax.vmap(step, (0, None, None, 0, 0, 0))(models, columns, errors, past, offsets, shocks)
-    return targets, windows[:, : past.shape[1]]
+    models: Model,
+    columns: Columns,
+    errors: Errors,
+    past: Array,
+    undisturbed: Array,
+    offsets: Array,
+    shocks: Shocks,
+    has_counts: bool,
+) -> Row:
+    """`advance` for stacked models, each with its own paths.
+
+    An intervention does not move the hidden drivers, so they are read off the past that was left ``undisturbed``.
+    """
+
+    def of_model(model: Model, past: Array, undisturbed: Array, offsets: Array, shocks: Shocks) -> Row:
+        return advance(model, columns, errors, past, offsets + _drivers(model, undisturbed), shocks, has_counts)
+
+    return jax.lax.map(lambda own: of_model(*own), (models, past, undisturbed, offsets, shocks))
 
 
 @jax.jit
 def _predictors(model: Model, windows: Array) -> Array:
-    return forward(model.network, windows) + model.baseline.by_input @ windows[: model.baseline.by_input.shape[1]]
+    outputs = jax.lax.map(lambda column: _network_output(model, column, windows), jnp.arange(len(model.order)))
+    return outputs + _drivers(model, windows[len(model.order) :])
 
 
 @jax.jit
 def _altered(model: Model, background: Array, columns: Array, inputs: Array, values: Array) -> Array:
-    return jax.lax.map(
-        lambda own: _column_predictor(model, own[0], background.at[own[1]].set(own[2])), (columns, inputs, values)
+    outputs = jax.lax.map(
+        lambda own: _network_output(model, own[0], background.at[own[1]].set(own[2])), (columns, inputs, values)
     )
+    return outputs + _drivers(model, background[len(model.order) :])[columns]
 
 
 def _in_parts(function: functools.partial, size: int, axis: int, *arrays: np.ndarray) -> np.ndarray:
@@ -156,11 +217,14 @@ def expected_rows(
 
 def predictors(model: Model, windows: np.ndarray) -> np.ndarray:
     """Each column's predictor given whole windows, without the baseline's parts by time and by recording."""
-    return _in_parts(functools.partial(_predictors, model), _ROWS_AT_ONCE, 1, windows)
+    return _in_parts(functools.partial(_predictors, model), _ROWS_AT_ONCE // 2, 1, windows)
 
 
 def altered_predictors(
     model: Model, background: np.ndarray, columns: np.ndarray, inputs: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """As `predictors`, for some ``columns`` (cases,), with ``inputs`` (cases, k) set to ``values`` (cases, k, rows)."""
-    return _in_parts(functools.partial(_altered, model, background), 48, 0, columns, inputs, values)
+    """As `predictors`, for some ``columns`` (cases,), with ``inputs`` (cases, k) set to ``values`` (cases, k, rows).
+
+    The hidden drivers stay as the ``background`` shows them.
+    """
+    return _in_parts(functools.partial(_altered, model, background), _CASES_AT_ONCE, 0, columns, inputs, values)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesgem.dbn.search import sampler
 from bayesgem.dbn.search.sampler import UNAVAILABLE, Scores
 
-_N_CHAINS = 8
+N_CHAINS = 8
 
 
 class Scored(NamedTuple):
@@ -29,7 +29,7 @@ class Orders(NamedTuple):
 
     @classmethod
     def random(cls, n_variables: int, rng: np.random.Generator) -> "Orders":
-        return cls(rng.permuted(np.tile(np.arange(n_variables), (_N_CHAINS, 1)), axis=1), np.zeros(_N_CHAINS))
+        return cls(rng.permuted(np.tile(np.arange(n_variables), (N_CHAINS, 1)), axis=1), np.zeros(N_CHAINS))
 
     @property
     def best(self) -> np.ndarray:
@@ -48,7 +48,8 @@ class Graphs(NamedTuple):
         """Under a flat prior. A family with a parent that is no candidate is left out."""
         n_variables, size = len(families), max(1, *map(len, candidates))
         edges = np.array([[*own, *[-1] * (size - len(own))] for own in candidates])
-        grams, rows, first = np.zeros((sum(map(len, families)), size + 1, size + 1)), [], [0]
+        grams, first = np.zeros((sum(map(len, families)), size + 1, size + 1)), [0]
+        rows: list[tuple[int, float, float]] = []
         for own, offered in zip(families, edges, strict=True):
             slot = np.full(n_edges + 1, -1)
             slot[offered] = np.arange(size)
@@ -74,7 +75,7 @@ class Graphs(NamedTuple):
     ) -> Orders:
         """Go on from earlier chains: ``n_annealed`` sweeps that halve the temperature, and then ``n_kept``."""
         powers = power * np.append(0.5 ** np.arange(n_annealed, 0, -1), np.ones(n_kept + 1))
-        places, totals = sampler.sample_orders(self.scores, start.places[-_N_CHAINS:].copy(), powers, rng)
+        places, totals = sampler.sample_orders(self.scores, start.places[-N_CHAINS:].copy(), powers, rng)
         return Orders(places[-n_kept:].reshape(-1, places.shape[2]), totals[-n_kept:].ravel())
 
     def best_parents(self, effects: np.ndarray, may_precede: np.ndarray) -> list[tuple[int, ...]]:
@@ -88,7 +89,7 @@ class Graphs(NamedTuple):
     def log_odds_given(self, effect: int, parents: Sequence[int]) -> np.ndarray:
         """Each edge's log odds given the other ``parents``; NaN where no fitted family tells."""
         is_parent, log_odds = np.isin(self.candidates[effect], parents), np.full(self.n_edges + 1, np.nan)
-        changes = sampler.evaluate(self.scores, effect, is_parent @ (1 << np.arange(len(is_parent))))[:-1]
+        changes = sampler.evaluate(self.scores, effect, int(is_parent @ (1 << np.arange(len(is_parent)))))[:-1]
         known = np.where(changes > -np.log(UNAVAILABLE) / 3, changes, np.nan)
         log_odds[self.candidates[effect]] = np.where(is_parent, -changes, known)
         return log_odds[:-1]

@@ -56,7 +56,7 @@ class Working(NamedTuple):
 
 
 def _each(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
-    """Map over a batch: all at once on an accelerator, and on a CPU one by one, within its cache and without padding."""
+    """Map over a batch: at once on an accelerator; on a CPU one by one, within its cache and without padding."""
     with jax.default_matmul_precision("highest"):
         if not on_cpu():
             return jax.vmap(function)(batch, *arguments)
@@ -137,7 +137,9 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array | None, 
         stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None, ::stride]])
         if stride == 1:
             return stacked @ stacked.T
-        gradient = jax.grad(lambda own: _values(one, own, rows, layout) @ (working.root * working.residual))(one.weights)
+        gradient = jax.grad(lambda own: _values(one, own, rows, layout) @ (working.root * working.residual))(
+            one.weights
+        )
         return (stride * stacked @ stacked.T).at[-1, :-1].set(gradient)
 
     return _each(of_one, batch, working, sensitivity)
@@ -151,7 +153,7 @@ def screen(
 
     Returns the cross-products of the parents, an intercept, the features and the residual with themselves and with all
     inputs; the inputs' sums of squares; the gradient of each input's weights into the units, and those units'
-    information; and the chi-squares of the inputs' squares, of their changes from the step before, and of their products.
+    information; and the chi-squares of the inputs' squares, of their last changes, and of their products.
     """
     bounded = jnp.tanh(rows.windows / 2)
     bowls, first = bounded**2 - (bounded**2).mean(axis=1, keepdims=True), bounded[:_MOST_MULTIPLIED]

@@ -19,7 +19,7 @@ _CURVE_COST = 1.5  # the log prior odds of a line against each curved network
 _SIZES = (12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
 _ROWS_AT_ONCE = {"cpu": 2**13, "accelerator": 2**20}
 _STEPS = 12
-# A fit ends when a step gains less than this much log-likelihood per row, plus this share of what it lacks to its rival.
+# A fit ends when a step gains less log-likelihood per row than this, plus this share of what it lacks to its rival.
 _TOLERANCE, _HOPE = 3e-4, 0.1
 
 
@@ -58,11 +58,7 @@ class Stack(NamedTuple):
         return list(map(slice, self.first, self.first[1:]))
 
     def network(self) -> Network:
-        like, weights = self.layout.filled(0), self.batch.weights
-        leaves = np.split(weights, np.cumsum([own.size for own in jax.tree.leaves(like)])[:-1], axis=1)
-        flat = jax.tree.unflatten(jax.tree.structure(like), leaves)
-        network = jax.tree.map(lambda part, own: part.reshape(len(part), *own.shape[1:]), flat, like)
-        return network._replace(straight=self.batch.straight)
+        return _as_network(self.batch.weights, self.layout)._replace(straight=self.batch.straight)
 
     def with_baseline_prior(self, gram: np.ndarray) -> np.ndarray:
         """Add the prior's gradient to cross-products that end with the baseline's features and the residual."""
@@ -100,6 +96,14 @@ def _by_column(network: Network) -> np.ndarray:
     return np.hstack([part.reshape(len(part), -1) for part in jax.tree.leaves(network.parameters)])
 
 
+def _as_network(weights: np.ndarray, layout: Layout) -> Network:
+    """Invert `_by_column`, for ``weights`` of the shape (..., columns, weights)."""
+    leaves, structure = jax.tree.flatten(layout.filled(0))
+    parts = np.split(weights, np.cumsum([own.size for own in leaves])[:-1], axis=-1)
+    shaped = (part.reshape(*part.shape[:-1], *own.shape[1:]) for part, own in zip(parts, leaves, strict=True))
+    return jax.tree.unflatten(structure, shaped)
+
+
 def prior_precision(network: Network, slope_sd: np.ndarray) -> Network:
     """Of each parameter, given ``slope_sd`` (columns, inputs). It is 0 for those that a straight unit leaves fixed."""
     curved, (first, *later) = ~network.straight / WEIGHT_SD**2, network.weights
@@ -127,38 +131,57 @@ def fit_families(
     return fitted
 
 
-def _levenberg_marquardt(stack: Stack, rivals: np.ndarray, has_new_units: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Move the stack's weights and noise to the posterior mode; return the log-likelihood and log evidence there."""
-    batch, sample, layout = stack.batch, stack.sample, stack.layout
-    precision = _by_column(prior_precision(stack.network(), sample.slope_sd[batch.column[:, None], batch.inputs]))
-    is_free, diagonal, intercept = (
-        precision > 0,
-        np.arange(precision.shape[1]),
-        layout.hidden[0] * (layout.n_inputs + 1),
-    )
-    ridge = np.where(is_free, precision, 1)
+def deviations(sample: Sample, families: Sequence[Family], n_draws: int, seed: int) -> list[Network]:
+    """Draws of each family's weights, less their mode. They come in opposite pairs, so their mean stays at the mode."""
+    stack, results = Stack.of(sample, families), []
+    precision = _precision(stack)
+    roots = np.linalg.cholesky(_derivatives(stack, stack.batch, precision)[3] * (1 + 1e-4 * np.eye(precision.shape[1])))
+    for family, own in zip(families, stack.parts(), strict=True):
+        rng = np.random.default_rng([seed, family.effect, *family.parents])
+        normal = rng.standard_normal((*precision[own].shape, -(-n_draws // 2)))
+        half = np.linalg.solve(roots[own].swapaxes(1, 2), normal) * (precision[own] > 0)[..., None]
+        network = _as_network(
+            np.stack([half, -half], axis=-1).reshape(*half.shape[:2], -1).transpose(2, 0, 1), stack.layout
+        )
+        results.append(network._replace(kernel=network.kernel[..., : family.n_inputs]))
+    return results
+
+
+def _precision(stack: Stack) -> np.ndarray:
+    batch = stack.batch
+    return _by_column(prior_precision(stack.network(), stack.sample.slope_sd[batch.column[:, None], batch.inputs]))
+
+
+def _derivatives(stack: Stack, batch: Batch, precision: np.ndarray) -> list[np.ndarray]:
+    """The log posterior and log-likelihood; the gradient and Gauss-Newton matrix of the weights; those of the noise."""
 
     def linearised(part: Batch, terms: tuple, predictions: tuple) -> tuple:
-        return *terms[:3], kernels.normal_equations(part, terms[3], None, sample.rows, layout)
+        return *terms[:3], kernels.normal_equations(part, terms[3], None, stack.sample.rows, stack.layout)
 
-    def evaluate(at: np.ndarray, trial: Batch) -> list[np.ndarray]:
-        log_likelihood, by_noise, information, gram = stack.run(linearised, trial)
-        penalty = (precision[at] * trial.weights**2).sum(axis=1) + (trial.noise**2).sum(axis=1)
-        column, weight = np.nonzero(~is_free[at])
-        gram[column, weight], gram[column, :, weight] = 0, 0
-        gram[:, diagonal, diagonal] += ROUNDING * gram[:, diagonal, diagonal] + ridge[at]
-        gradient, by_noise = gram[:, -1, :-1] - precision[at] * trial.weights, by_noise - trial.noise
-        return [
-            log_likelihood - penalty / 2,
-            log_likelihood,
-            gradient,
-            gram[:, :-1, :-1],
-            by_noise,
-            information + np.eye(N_NOISE),
-        ]
+    log_likelihood, by_noise, information, gram = stack.run(linearised, batch)
+    penalty = (precision * batch.weights**2).sum(axis=1) + (batch.noise**2).sum(axis=1)
+    (column, weight), diagonal = np.nonzero(precision == 0), np.arange(precision.shape[1])
+    gram[column, weight], gram[column, :, weight] = 0, 0
+    gram[:, diagonal, diagonal] += ROUNDING * gram[:, diagonal, diagonal] + np.where(precision > 0, precision, 1)
+    of_weights = gram[:, -1, :-1] - precision * batch.weights, gram[:, :-1, :-1]
+    return [
+        log_likelihood - penalty / 2,
+        log_likelihood,
+        *of_weights,
+        by_noise - batch.noise,
+        information + np.eye(N_NOISE),
+    ]
 
+
+def _levenberg_marquardt(stack: Stack, rivals: np.ndarray, has_new_units: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Move the stack's weights and noise to the posterior mode; return the log-likelihood and log evidence there."""
+    batch, sample, layout, precision = stack.batch, stack.sample, stack.layout, _precision(stack)
+    diagonal, intercept = np.arange(precision.shape[1]), layout.hidden[0] * (layout.n_inputs + 1)
+    ridge = np.where(precision > 0, precision, 1)
     active, damping = np.arange(len(rivals)), 1e-3 * ~batch.straight.all(axis=1)
-    log_posterior, log_likelihood, gradient, hessian, by_noise, information = state = evaluate(active, batch)
+    log_posterior, log_likelihood, gradient, hessian, by_noise, information = state = _derivatives(
+        stack, batch, precision
+    )
     for step in range(_STEPS * (1 + has_new_units)):
         damped, trial = hessian[active], take(batch, active)
         damped[:, diagonal, diagonal] += (damping * hessian[:, intercept, intercept] / 4)[active, None]
@@ -167,7 +190,7 @@ def _levenberg_marquardt(stack: Stack, rivals: np.ndarray, has_new_units: bool) 
             1 + 10 * damping[active, None]
         )
         trial.noise[:] += move / np.maximum(2 * np.abs(move).max(axis=1, keepdims=True), 1)
-        outcome = evaluate(active, trial)
+        outcome = _derivatives(stack, trial, precision[active])
         gain = outcome[0] - log_posterior[active]
         for old, new in zip([*state, batch.weights, batch.noise], [*outcome, trial.weights, trial.noise], strict=True):
             old[active[gain > 0]] = new[gain > 0]
@@ -209,13 +232,13 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
         cross[..., nuisance] * adjusts[:, None] + np.eye(len(nuisance)), cross
     )
     results = []
-    for family, edges, at in zip(families, offered, stack.first, strict=False):
-        kept = np.append(family.n_inputs + np.arange(len(edges)), -1)
+    for family, newcomers, at in zip(families, offered, stack.first, strict=False):
+        kept = np.append(family.n_inputs + np.arange(len(newcomers)), -1)
         own, squares = gram[at, kept[:, None], kept], abs(gram[at, -1, -1]) + 1
         n_rows = min(sample.counts[batch.column[at]].sum(), squares) if has_scale else squares
         # A scale that has not caught up with the residuals would overstate every gain.
         own[-1] = own[:, -1] = own[-1] * np.sqrt(n_rows / squares)
         # Only a line with a scale to estimate is sure to gain more than half the chi-square.
         own[-1, -1] = n_rows if has_scale and family.is_line else 1e9
-        results.append((edges, own, own[-1, -1]))
+        results.append((newcomers, own, own[-1, -1]))
     return results

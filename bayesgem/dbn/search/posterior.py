@@ -14,8 +14,8 @@ from scipy.special import expit, log_expit, logsumexp
 from bayesgem.dbn.acyclic import ancestors
 from bayesgem.dbn.constraints import CERTAIN, Constraints
 from bayesgem.dbn.design import DECISIVE
-from bayesgem.dbn.search.families import Family, Sample, line, with_parents
-from bayesgem.dbn.search.graphs import Graphs, Orders, as_graph
+from bayesgem.dbn.search.families import Family, line, with_parents
+from bayesgem.dbn.search.graphs import N_CHAINS, Graphs, Scored, as_graph
 from bayesgem.dbn.search.pool import FEW_UNITS, Pool
 from bayesgem.dbn.search.prior import EdgePrior, odds_of_any
 from bayesgem.dbn.search.screening import Screen, sizes_that_matter
@@ -158,6 +158,34 @@ class Search:
             families, self.pool.screen(families), probability, evidence, needed, pair_log_odds, pair_evidence
         )
 
+    def draw_families(self, reported: Sequence[Family], n: int) -> tuple[np.ndarray, list[tuple[Family, np.ndarray]]]:
+        """Draw whole graphs among the families that were fitted: Occam's window.
+
+        Returns each draw's order as the variables' places, and each family with the draws that have it. Edges that
+        the ``reported`` families dropped as misfit stay out.
+        """
+        offered = []
+        for known, best, kept in zip(self.pool.fitted, self.best, reported, strict=True):
+            misfit = set(best.parents) - set(kept.parents)
+            known = known | {kept.parents: kept}
+            offered.append([own for own in known.values() if misfit.isdisjoint(own.parents)])
+        scored = [
+            [Scored(f.parents, f.log_evidence, np.zeros(0, int), np.ones((1, 1)), 1) for f in own] for own in offered
+        ]
+        graphs = self._under_prior(Graphs.of(scored, self.pool.candidates, self.n_edges))
+        places = graphs.orders(self.orders, 0, -(-n // N_CHAINS), self.rng).places[-n:]
+        (log_odds, of_first), drawn = self.prior.with_statements(self.constraints), []
+        for effect, families in enumerate(offered):
+            graph = as_graph([own.parents for own in families], self.n_edges)
+            log_prior = (
+                np.where(graph, log_odds[effect], 0).sum(axis=1) + self._by_lag(graph).any(axis=1) @ of_first[effect]
+            )
+            is_barred = (places >= places[:, [effect]]) @ graph[:, : self.n_variables].T
+            scores = np.where(is_barred, -np.inf, log_prior + [own.log_evidence for own in families])
+            chosen = (scores + self.rng.gumbel(size=scores.shape)).argmax(axis=1)
+            drawn += [(families[k], np.flatnonzero(chosen == k)) for k in np.unique(chosen)]
+        return places, drawn
+
     def contenders(self) -> list[Family]:
         """The families that another sample of this size could make the best: near the best under a likely order."""
         costs, contenders = -np.minimum(self.prior.with_statements(self.constraints)[0], 0), []
@@ -165,9 +193,9 @@ class Search:
             self._under_prior(self.pool.graphs()).orders(self.orders, 0, _SWEEPS, self.rng, _RESAMPLING_POWER).places
         )
         for effect, known in enumerate(self.pool.fitted):
-            scores = [own.log_evidence - costs[effect, list(own.parents)].sum() for own in known.values()]
+            values = [own.log_evidence - costs[effect, list(own.parents)].sum() for own in known.values()]
             is_barred = (places >= places[:, [effect]]) @ as_graph(list(known), self.n_edges)[:, : self.n_variables].T
-            scores = np.where(is_barred, -np.inf, scores)
+            scores = np.where(is_barred, -np.inf, values)
             is_near = (scores > scores.max(axis=1, keepdims=True) - DECISIVE / _RESAMPLING_POWER).any(axis=0)
             certain = (), self.best[effect].parents
             contenders += [
@@ -193,7 +221,10 @@ class Search:
         for family, own in zip(curved, self.pool.map(sizes_that_matter, curved), strict=True):
             matters[family.effect, list(family.parents)] = own
         matters[self._prior_given_graph() > CERTAIN / 2] = np.inf
-        kept = [(own.effect, tuple(edge for edge in own.parents if matters[own.effect, edge] > _CAUTION)) for own in self.best]
+        kept = [
+            (own.effect, tuple(edge for edge in own.parents if matters[own.effect, edge] > _CAUTION))
+            for own in self.best
+        ]
         return self.pool.families(kept, self.best), matters
 
     def _under_prior(self, graphs: Graphs, cost: float = 0.0) -> Graphs:

@@ -22,7 +22,7 @@ class EdgePrior(NamedTuple):
 
     @classmethod
     def initial(cls, n_variables: int, n_edges: int) -> "EdgePrior":
-        """About one parent per lag, though no more in all than four lags give; whatever their number, one variable in five follows its own last value."""
+        """About one parent per lag, and four at most. One variable in five follows its own last value."""
         log_odds = np.full(
             (n_variables, n_edges), -np.log(max(n_variables, 4) * max(n_edges / n_variables / _USUAL_LAGS, 1))
         )

@@ -7,11 +7,11 @@ gives, with the other members added as linear terms. Nothing here depends on the
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from bayesgem.compiled import kernel
 
 MOST_CANDIDATES = 62
 UNAVAILABLE = 1e100  # an information so large that its Occam factor keeps a candidate out
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
 
 
 class Scores(NamedTuple):
@@ -44,7 +44,7 @@ class Scores(NamedTuple):
     pair_log_odds: np.ndarray
 
 
-@_compiled
+@kernel
 def spread(gram: np.ndarray, slots: np.ndarray, whole: np.ndarray) -> None:
     """Put a family's Gram matrix into that of all candidates, in which each of its own has a slot or -1."""
     for k in range(len(whole)):
@@ -57,7 +57,7 @@ def spread(gram: np.ndarray, slots: np.ndarray, whole: np.ndarray) -> None:
                 ]
 
 
-@_compiled
+@kernel
 def _regress(gram: np.ndarray, n_rows: float, added: int, work: np.ndarray, flips: np.ndarray) -> float:
     """The log Bayes factor of the ``added`` candidates, by the sweep operator; and in ``flips`` that of each change."""
     last = len(gram) - 1
@@ -91,7 +91,7 @@ def _regress(gram: np.ndarray, n_rows: float, added: int, work: np.ndarray, flip
     return -(log_determinant + n_rows * np.log(left / gram[last, last])) / 2
 
 
-@_compiled
+@kernel
 def _log_prior(scores: Scores, effect: int, parents: int) -> float:
     total = 0.0
     for k in range(scores.log_odds.shape[1]):
@@ -101,7 +101,7 @@ def _log_prior(scores: Scores, effect: int, parents: int) -> float:
     return total
 
 
-@_compiled
+@kernel
 def evaluate(scores: Scores, effect: int, parents: int) -> np.ndarray:
     """The change in the log posterior if each candidate enters or leaves, and last the log posterior itself."""
     size = scores.log_odds.shape[1]
@@ -131,14 +131,14 @@ def evaluate(scores: Scores, effect: int, parents: int) -> np.ndarray:
     return result
 
 
-@_compiled
+@kernel
 def _remembered(scores: Scores, known: dict, effect: int, parents: int) -> np.ndarray:
     if (effect, parents) not in known:
         known[effect, parents] = evaluate(scores, effect, parents)
     return known[effect, parents]
 
 
-@_compiled
+@kernel
 def _mode(scores: Scores, known: dict, effect: int, allowed: int) -> tuple[int, float]:
     """The best ``allowed`` parents by steepest ascent, and the log posterior mass at them and their neighbours."""
     parents, best = 0, -np.inf
@@ -163,7 +163,7 @@ def _mode(scores: Scores, known: dict, effect: int, allowed: int) -> tuple[int, 
     return parents, changes[-1] + np.log(nearby)
 
 
-@_compiled
+@kernel
 def _allowed(scores: Scores, effect: int, may_precede: np.ndarray) -> int:
     mask = 0
     for k, cause in enumerate(scores.instant[effect]):
@@ -172,7 +172,7 @@ def _allowed(scores: Scores, effect: int, may_precede: np.ndarray) -> int:
     return mask
 
 
-@_compiled
+@kernel
 def _mass(scores: Scores, known: dict, masses: dict, effect: int, allowed: int) -> float:
     mass = masses.get((effect, allowed), np.inf)
     if mass == np.inf:
@@ -180,13 +180,13 @@ def _mass(scores: Scores, known: dict, masses: dict, effect: int, allowed: int) 
     return mass
 
 
-@_compiled
+@kernel
 def _pick(log_weights: np.ndarray, uniform: float) -> int:
     totals = np.cumsum(np.exp(log_weights - log_weights.max()))
     return int((totals <= uniform * totals[-1]).sum())
 
 
-@_compiled
+@kernel
 def sample_orders(
     scores: Scores, starts: np.ndarray, powers: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -239,7 +239,7 @@ def sample_orders(
     return places, totals
 
 
-@_compiled
+@kernel
 def best_parents(scores: Scores, effects: np.ndarray, may_precede: np.ndarray) -> np.ndarray:
     """The most probable parents of each effect, when the causes in its row of ``may_precede`` can act at lag 0."""
     known, parents = {(-1, 0): np.zeros(0)}, np.zeros(len(effects), np.int64)
@@ -248,7 +248,7 @@ def best_parents(scores: Scores, effects: np.ndarray, may_precede: np.ndarray) -
     return parents
 
 
-@_compiled
+@kernel
 def sample_parents(
     scores: Scores, effect: int, places: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:

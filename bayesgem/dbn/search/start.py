@@ -74,7 +74,7 @@ class LinearModel:
         if not is_clock.any():
             return parents, choices, residuals
         costs = np.where(allowed & np.tile(is_clock, self.design.max_lag + 1), self.edge_cost, np.inf)
-        for j in np.flatnonzero(~is_clock):
+        for j in np.flatnonzero(~is_clock).tolist():
             parents[j] += plain.plain.given(parents[j], variances[j, parents[j]]).select(j, variances[j], costs[j])[0]
         return parents, *plain.choose(parents, variances)
 

@@ -117,8 +117,52 @@ class Series:
             values[:, i] = column.recoded(levels) if levels else column.numbers
         return replace(self, values=values, categories={n: categories[n] for n in self.variables if n in categories})
 
+    def take(self, rows: slice | np.ndarray) -> "Series":
+        """Keep some rows, on the same grid.
+
+        Parameters
+        ----------
+        rows
+            A slice, a mask or ascending row numbers.
+
+        Returns
+        -------
+        Series
+            Without the recordings that have no row left.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> bg.read_series({"flow": [1.5, 0, 0, 2]}).take(slice(3))
+        <Series: 3 rows, 1 variable, 1 recording>
+        """
+        arrays: dict[str, Any] = {name: array[rows] for name, array in self._arrays().items()}
+        present, first, index = np.unique(arrays["recording_index"], return_index=True, return_inverse=True)
+        arrays |= {
+            "recording_index": index.astype(np.int32),
+            "position": arrays["position"] - arrays["position"][first][index],
+        }
+        return replace(self, recordings=tuple(self.recordings[i] for i in present), **arrays)
+
     def future_times(self, steps: int) -> pd.Index:
-        """Return the `steps` times after the last row, or the positions if the series has no times."""
+        """Continue the grid after the last row.
+
+        Parameters
+        ----------
+        steps
+            How far.
+
+        Returns
+        -------
+        Index
+            Times, or positions if the series has none.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> bg.read_series({"time": [10, 20, 30], "flow": [1.5, 0, 2]}).future_times(2).tolist()
+        [40.0, 50.0]
+        """
         ahead = np.arange(1, steps + 1)
         if self.times is None or self.step is None:
             return pd.Index(self.position[-1] + ahead)
@@ -130,7 +174,19 @@ class Series:
         return pd.Index([last + self.step * int(n) for n in ahead])
 
     def summary(self) -> Summary:
-        """Return what was read and what was assumed."""
+        """Say what was read and what was assumed.
+
+        Returns
+        -------
+        Summary
+            Text that a notebook shows as HTML.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> "1 (25.0%)" in bg.read_series({"flow": [1.5, None, 0, 2]}).summary()
+        True
+        """
         jumps = np.diff(self.position)[np.diff(self.recording_index) == 0]
         n_missing = np.isnan(self.values).sum(axis=0)
         facts = {

@@ -42,8 +42,9 @@ def minimise(
     result is clipped to the bounds. Each pass of the one loop evaluates the function once and accepts or shortens the
     step, so the members of a batch never wait for one another's line searches.
 
-    The parameters are those of `bayesgem.dbn.solvers.lbfgsb.minimise`; ``function`` must be traceable. Under ``vmap``, give
-    its ``axis_name`` as ``batch_axis``: the loop then has one counter, and updates its history in place.
+    The parameters are those of `bayesgem.dbn.solvers.lbfgsb.minimise`; ``function`` must be traceable. Under
+    ``vmap``, give its ``axis_name`` as ``batch_axis``: the loop then has one counter, and updates its history in
+    place.
     """
 
     def settled(state: _State) -> Array:

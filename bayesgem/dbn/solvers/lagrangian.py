@@ -72,7 +72,7 @@ def least_squares(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: 
     layout, zero = Layout.of(start), np.zeros(len(weights), np.float32)
     n_columns, n_rows = layout.n_columns, windows.shape[1]
     shared = [into_blocks(array, layout) for array in (windows, windows[:n_columns], np.zeros((n_columns, 0, n_rows)))]
-    blocks = Blocks(*jax.device_put(shared), into_blocks(weights, layout).swapaxes(0, 1))
+    blocks = Blocks._make([*jax.device_put(shared), into_blocks(weights, layout).swapaxes(0, 1)])
     on, off = np.float32(l2), np.float32(0)
     ridge = Network(on, (off,) * len(start.biases), (on,) * len(start.weights), off, None)
     unused = np.zeros(n_columns, np.int32), np.zeros((n_columns, N_NOISE), np.float32), np.zeros(n_columns, np.float32)

@@ -13,8 +13,17 @@ import xarray as xr
 
 import bayesgem as bg
 from bayesgem.cli import main
+from bayesgem.cli.output import csv_text
 from bayesgem.cli.parser import build_parser, in_shell_terms
-from tests.small_fits import CAUSE, EFFECT, event_frame, series_frame, small_fit
+from tests.small_fits import CAUSE, EFFECT, KINDS, event_frame, series_frame, small_fit
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fits")
+    for kind in KINDS:
+        small_fit(kind).save(folder / kind)
+    return {kind: shlex.quote(str(folder / kind)) for kind in KINDS}
 
 
 @pytest.fixture
@@ -48,6 +57,7 @@ def test_gem_prints_and_writes_what_the_library_finds(run, tmp_path):
     files = contents(tmp_path / "a/b")
     assert set(files) == {
         "edges.csv",
+        "ranking.csv",
         "rates.csv",
         "graph.png",
         "fit.nc",
@@ -60,6 +70,7 @@ def test_gem_prints_and_writes_what_the_library_finds(run, tmp_path):
     pd.testing.assert_frame_equal(bg.load("a/b/fit.nc").edges, fit.edges)
     assert edges.iloc[0, :2].tolist() == [CAUSE, f"'{EFFECT}"]
     assert pd.Timedelta(edges["window"][0]) == fit.edges["window"][0]
+    assert pd.read_csv("a/b/ranking.csv")["size"].tolist() == pytest.approx(fit.ranking["size"].tolist())
     assert pd.read_csv("a/b/posterior.csv")["mean"].tolist() == pytest.approx(fit.rates["mean"].tolist(), rel=0.1)
     with xr.open_dataset("a/b/posterior.nc", group="posterior") as posterior:
         assert posterior["rate"].shape == (2, 200, len(fit.rates))
@@ -84,11 +95,55 @@ def test_options_reach_the_event_model(run):
     assert bg.load("b/fit.nc").edges.set_index("effect")["window"][EFFECT] == pd.Timedelta("119min")
 
 
+def test_curves_covariates_and_closing_labels_reach_the_event_model(run):
+    frame = event_frame()
+    frame = pd.concat([frame, frame.groupby("stream").tail(1).assign(label="end", time=frame["time"].max())])
+    frame.assign(ward=frame["stream"].map({"s0": "a", "s1": "b", "s2": "b"})).to_csv("stays.csv", index=False)
+    assert run("gem stays.csv --form curves --baseline age drift --covariates ward --closing end --out a")[0] == 0
+    fit = bg.load("a/fit.nc")
+    assert (fit.forms[EFFECT], fit.log.closing, fit.settings["baseline"]) == ("curves", ("end",), ["age", "drift"])
+    assert set(pd.read_csv("a/covariates.csv")["covariate"]) == {"ward"}
+    assert pd.read_csv("a/rates.csv")["state"].str.contains(f"{CAUSE} 0s to ", regex=False).any()
+    assert "no column 'ward'" in run("forecast a events.csv --horizon 1h")[2]
+
+
+def test_forecast_gives_the_librarys_table_for_both_kinds_of_fit(run, saved, tmp_path):
+    gem, dbn, cause = small_fit("gem"), small_fit("dbn"), shlex.quote(CAUSE)
+    columns = "visits.csv --stream-column patient --time-column when --label-column event"
+    asked = f"--horizon 9h --stream s1 --until 2024-01-09 --do {cause}=1h,2h --do '{EFFECT}=' --draws 50 --seed 3"
+    history = gem.log.select("s1").between(end="2024-01-09")
+    expected = gem.forecast(history, "9h", do={CAUSE: ["1h", "2h"], EFFECT: []}, draws=50, seed=3)
+    for data in ("", columns):
+        assert run(f"forecast {saved['gem']} {data} {asked} --format csv --plot a.png") == (0, csv_text(expected), "")
+    expected = dbn.forecast(None, 2, do={CAUSE: [1, -1]})
+    assert run(f"forecast {saved['dbn']} series.csv --steps 2 --do {cause}=1,-1 --format csv")[1] == csv_text(expected)
+    status, out, _ = run(
+        f"forecast {saved['dbn_ensemble']} --steps 3 --do {cause}=1 --variable '{EFFECT}' --plot b.svg"
+    )
+    assert (status, len(out.splitlines())) == (0, 4)
+    assert {"a.png", "b.svg"} < set(contents(tmp_path))
+
+
+def test_explain_picks_an_event_a_tree_or_a_value(run, saved, tmp_path):
+    gem, dbn = small_fit("gem"), small_fit("dbn")
+    trees = gem.explain(trees=True).query("stream == 's1'")
+    event = trees.query("label == @EFFECT").nlargest(1, "tree_size").iloc[0]
+    command = f"explain {saved['gem']} --stream s1 --label '{EFFECT}' --time '{event.time + pd.Timedelta('1s')}'"
+    expected = gem.explain().query("stream == 's1' and time == @event.time")
+    assert run(f"{command} --format csv --plot a.png") == (0, csv_text(expected), "")
+    assert run(f"{command} --trees --format csv")[1] == csv_text(trees.query("root_time == @event.root_time"))
+    assert run(f"explain {saved['gem']}")[1].endswith("more rows; --format csv prints all\n")
+    command = f"explain {saved['dbn_ensemble']} --variable '{EFFECT}' --time 2015-03-31"
+    assert run(f"{command} --format csv --plot b.png")[1] == csv_text(dbn.explain(None, "2015-03-31", EFFECT))
+    assert run(command)[1].startswith(f"Why {EFFECT} was {series_frame()[EFFECT]['2015-03-31']:.3g} at 2015-03-31")
+    assert {"a.png", "b.png"} < set(contents(tmp_path))
+
+
 def test_dbn_with_a_bootstrap(run, tmp_path):
     status, out, err = run("dbn series.csv --max-lag 1 --bootstrap 4 --knowledge expert.csv --out a")
     assert (status, err) == (0, "")
     assert out.splitlines()[1].split()[:3] == [CAUSE, EFFECT, "1"]
-    assert set(contents(tmp_path / "a")) == {"edges.csv", "graph.png", "fit.nc", "verdicts.csv"}
+    assert set(contents(tmp_path / "a")) == {"edges.csv", "ranking.csv", "graph.png", "fit.nc", "verdicts.csv"}
     assert pd.read_csv("a/edges.csv")["stability"].tolist() == bg.load("a/fit.nc").edges["stability"].tolist() == [1]
     status, out, err = run("dbn series.csv --max-lag 1 --l1 0.01,0.02 --l2 0.01 --threshold 1000 --out a")
     assert (status, out.splitlines()[1]) == (0, "(no edges were found)")
@@ -124,10 +179,24 @@ def test_a_dry_run_shows_what_was_read_and_warnings_are_one_line(run, tmp_path):
         ("dbn series.csv --max-lag -1", "max"),
         ("dbn series.csv --block-length 5", "need --bootstrap"),
         ("show events.csv", "not a fit"),
+        ("show GEM --top 3", "need --plot"),
+        ("show GEM --plot a.png --focus x", "no label 'x'"),
+        ("forecast GEM", "--horizon"),
+        ("forecast GEM --steps 3", "holds an event model. Give --horizon"),
+        ("forecast GEM --horizon 1h --do x", "LABEL= to block it"),
+        ("forecast GEM --horizon 1h --do x=", "no label 'x'"),
+        ("forecast GEM --horizon 1h --plot a.png", "Name it with --stream"),
+        ("forecast GEM visits.csv --horizon 1h", "Name the right one with --label-column."),
+        ("forecast DBN --horizon 3", "holds a DBN. Give --steps"),
+        ("forecast DBN --do x=", "VARIABLE=VALUE"),
+        ("forecast DBN --dayfirst", "need a FILE"),
+        ("explain DBN", "--variable"),
+        ("explain GEM --plot a.txt", ".png, .pdf or .svg"),
+        ("explain GEM --stream x", "no stream 'x'"),
     ],
 )
-def test_bad_input_exits_2_with_one_message(run, command, message):
-    status, out, err = run(command)
+def test_bad_input_exits_2_with_one_message(run, saved, command, message):
+    status, out, err = run(command.replace("GEM", saved["gem"]).replace("DBN", saved["dbn"]))
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("bayesgem: error: ")
     assert message in err
@@ -218,7 +287,7 @@ def test_help_loads_nothing_heavy():
     assert not re.search(r"\b(numpy|pandas|jax)\b", result.stderr)
 
 
-@pytest.mark.parametrize("command", ["", "gem", "dbn", "show", "demo"])
+@pytest.mark.parametrize("command", ["", "gem", "dbn", "show", "forecast", "explain", "demo"])
 def test_the_examples_in_the_help_are_valid_commands(run, command):
     examples = run(f"{command} --help")[1].split("examples:\n")[1].splitlines()
     parsed = [build_parser().parse_args(shlex.split(example.split(">")[0])[1:]) for example in examples]

@@ -1,4 +1,4 @@
-"""What each command does with its options."""
+"""The commands that learn a model, and the table of all commands."""
 
 import json
 import warnings
@@ -8,28 +8,34 @@ from typing import Any
 import pandas as pd
 
 import bayesgem as bg
-from bayesgem.cli.output import check_destination, csv_file, draws_file, fit_file, graph_file, print_result, write_files
+from bayesgem.cli.options import FILE, READING, Options, take
+from bayesgem.cli.output import (
+    check_destination,
+    csv_file,
+    draws_file,
+    fit_file,
+    picture_file,
+    print_result,
+    write_files,
+)
+from bayesgem.cli.questions import explain, forecast, show
 from bayesgem.display import table_text
 from bayesgem.errors import DataWarning, InputError
 from bayesgem.knowledge import resolve
 from bayesgem.messages import counted
 
-Options = dict[str, Any]
-
-_READING = ("time", "unit", "dayfirst", "time_format", "timezone", "missing", "drop_invalid")
-_FILE = ("sheet", "header", "delimiter", "decimal", "encoding")
 _EVENTS = ("stream", "label", "start", "end", "spans", "covariates", "closing", "time_unit", "merge_repeats")
 
 
 def gem(options: Options) -> None:
     """Learn an event model."""
-    run = _take(options, "source", "out", "format", "dry_run")
-    sampling = _take(options, "draws", "chains", "method")
+    run = take(options, "source", "out", "format", "dry_run")
+    sampling = take(options, "draws", "chains", "method")
     for name in ("draws", "chains"):
         if sampling.get(name, 1) < 1:
             raise InputError(f"--{name} must be at least 1, not {sampling[name]}.")
     _check_out(run, [run["source"], options.get("spans"), *options.get("knowledge", ())])
-    log = bg.read_events(run["source"], **_take(options, *_READING, *_FILE, *_EVENTS))
+    log = bg.read_events(run["source"], **take(options, *READING, *FILE, *_EVENTS))
     _warn_of_assumptions(log)
     if run.get("dry_run"):
         return _describe(log, resolve(options.get("knowledge"), log.labels))
@@ -39,10 +45,11 @@ def gem(options: Options) -> None:
         prior = bg.PoissonPrior if options.get("score") == "bgpi" else bg.GammaPrior
         options["prior"] = prior(count=options["prior"][0], duration=options["prior"][1])
     fit = bg.fit_gem(log, **options)
-    files = {"rates.csv": csv_file(fit.rates)} if "out" in run else {}
+    files = {"rates.csv": csv_file(_rates(fit))} if "out" in run else {}
+    files |= {"covariates.csv": csv_file(fit.covariates)} if len(fit.covariates) else {}
     afterword = ""
     if sampling:
-        samples = fit.sample(**sampling, **_take(options, "seed"))
+        samples = fit.sample(**sampling, **take(options, "seed"))
         table = _posterior_table(fit, samples)
         files |= {"posterior.csv": csv_file(table), "posterior.nc": draws_file(samples)} if "out" in run else {}
         afterword = f"Posterior of the rates\n{table_text(table)}"
@@ -51,14 +58,14 @@ def gem(options: Options) -> None:
 
 def dbn(options: Options) -> None:
     """Learn a dynamic Bayesian network."""
-    run = _take(options, "source", "out", "format", "dry_run", "bootstrap")
-    resampling = _take(options, "resample", "block_length")
+    run = take(options, "source", "out", "format", "dry_run", "bootstrap")
+    resampling = take(options, "resample", "block_length")
     if resampling and "bootstrap" not in run:
         raise InputError("--resample and --block-length need --bootstrap.")
     if run.get("bootstrap", 1) < 1:
         raise InputError(f"--bootstrap must be at least 1, not {run['bootstrap']}.")
     _check_out(run, [*run["source"], *options.get("knowledge", ())])
-    series = bg.read_series(run["source"], **_take(options, *_READING, *_FILE, "recording", "variables", "long"))
+    series = bg.read_series(run["source"], **take(options, *READING, *FILE, "recording", "variables", "long"))
     _warn_of_assumptions(series)
     if run.get("dry_run"):
         max_lag = options["max_lag"] if isinstance(options.get("max_lag"), int) else len(series.values)
@@ -70,20 +77,8 @@ def dbn(options: Options) -> None:
     result: Any = bg.fit_dbn(series, **options)
     statements = result.statements
     if "bootstrap" in run:
-        result = result.bootstrap(run["bootstrap"], **resampling, **_take(options, "seed", "n_jobs", "progress"))
+        result = result.bootstrap(run["bootstrap"], **resampling, **take(options, "seed", "n_jobs", "progress"))
     return _deliver(result, statements, run, {}, "")
-
-
-def show(options: Options) -> None:
-    """Print or draw a saved fit."""
-    path = Path(options["source"])
-    fit = bg.load(path / "fit.nc" if path.is_dir() else path)
-    if "plot" in options:
-        picture = Path(options["plot"])
-        if picture.suffix.lower() not in (".png", ".pdf", ".svg"):
-            raise InputError(f"--plot needs a file name that ends in .png, .pdf or .svg, not {picture.name!r}.")
-        write_files(picture.parent, {picture.name: graph_file(fit, picture.suffix)})
-    print_result(fit, options.get("format", "summary"))
 
 
 def demo(options: Options) -> None:
@@ -95,12 +90,11 @@ def demo(options: Options) -> None:
     run_demo(**options)
 
 
-COMMANDS = {"gem": gem, "dbn": dbn, "show": show, "demo": demo}
-_OUTPUTS = ("edges.csv", "graph.png", "fit.nc", "verdicts.csv", "rates.csv", "posterior.csv", "posterior.nc")
-
-
-def _take(options: Options, *names: str) -> Options:
-    return {name: options.pop(name) for name in names if name in options}
+COMMANDS = {"gem": gem, "dbn": dbn, "show": show, "forecast": forecast, "explain": explain, "demo": demo}
+_OUTPUTS = (
+    *("edges.csv", "ranking.csv", "graph.png", "fit.nc", "verdicts.csv"),
+    *("rates.csv", "covariates.csv", "posterior.csv", "posterior.nc"),
+)
 
 
 def _check_out(run: Options, inputs: list[str | None]) -> None:
@@ -129,12 +123,21 @@ def _parents(text: str) -> Any:
         raise InputError(f"""--parents must be JSON, such as '{{"D": {{"A": 15}}}}' ({error}).""") from None
 
 
+def _rates(fit: Any) -> pd.DataFrame:
+    """The rates, with the terms of curves in words."""
+    from bayesgem.gem.inference.inference_data import term_name
+
+    rates = fit.rates
+    is_term = rates["effect"].map(fit.forms == "curves") & (rates["state"].map(lambda state: state != ()))
+    return rates.assign(state=rates["state"].mask(is_term, rates["state"][is_term].map(term_name)))
+
+
 def _posterior_table(fit: Any, samples: Any) -> pd.DataFrame:
     import arviz
 
     draws = samples.posterior["rate"].to_numpy().reshape(-1, len(fit.rates))
     lower, upper = pd.DataFrame(draws).quantile([0.05, 0.95]).to_numpy()
-    table = fit.rates[["effect", "state"]].assign(mean=draws.mean(0), sd=draws.std(0), lower=lower, upper=upper)
+    table = _rates(fit)[["effect", "state"]].assign(mean=draws.mean(0), sd=draws.std(0), lower=lower, upper=upper)
     table["ess"] = arviz.ess(samples, var_names=["rate"])["rate"].to_numpy()
     if samples.posterior.sizes["chain"] > 1:
         table["r_hat"] = arviz.rhat(samples, var_names=["rate"])["rate"].to_numpy()
@@ -144,7 +147,8 @@ def _posterior_table(fit: Any, samples: Any) -> pd.DataFrame:
 def _deliver(fit: Any, statements: pd.DataFrame, run: Options, files: dict[str, bytes], afterword: str) -> None:
     """Write the files first: a reader of standard output that leaves early must not cost the results."""
     if "out" in run:
-        files |= {"edges.csv": csv_file(fit.edges), "graph.png": graph_file(fit, ".png"), "fit.nc": fit_file(fit)}
+        files |= {"edges.csv": csv_file(fit.edges), "ranking.csv": csv_file(getattr(fit, "fit", fit).ranking)}
+        files |= {"graph.png": picture_file(fit.plot, ".png"), "fit.nc": fit_file(fit)}
         files |= {"verdicts.csv": csv_file(statements)} if len(statements) else {}
         folder = Path(run["out"]).expanduser()
         write_files(folder, files)

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from bayesgem.errors import InputError
 
 # What a spreadsheet would evaluate. A plain signed number is no formula.
 _FORMULA = re.compile(r"(?![+-][\d.]+\Z)(\s*[=+@-]|[\t\r])")
+_MAX_ROWS = 500
 
 
 def print_result(fit: Any, layout: str) -> None:
@@ -29,6 +30,19 @@ def print_result(fit: Any, layout: str) -> None:
         print(fit.summary())
     else:
         print(fit.to_dot() if layout == "dot" else csv_text(fit.edges), end="")
+
+
+def print_table(table: pd.DataFrame, layout: str) -> None:
+    """Print an answer whole as "csv", or its first rows as a "table"."""
+    if layout == "csv":
+        print(csv_text(table), end="")
+        return
+    # Three digits would not tell events apart.
+    times = {
+        name: table[name].map("{:.12g}".format, na_action="ignore")
+        for name in table.filter(regex="time$").select_dtypes(float)
+    }
+    print(table_text(table.assign(**times), _MAX_ROWS) + "; --format csv prints all" * (len(table) > _MAX_ROWS))
 
 
 def csv_text(table: pd.DataFrame) -> str:
@@ -42,15 +56,24 @@ def csv_file(table: pd.DataFrame) -> bytes:
     return csv_text(table).encode()
 
 
-def graph_file(fit: Any, suffix: str) -> bytes:
-    """Draw the fit's graph, without a display."""
+def picture_file(draw: Callable[[], Any], suffix: str) -> bytes:
+    """Call a function that draws, without a display."""
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")
-    figure, file = fit.plot().figure, io.BytesIO()
+    figure, file = draw().figure, io.BytesIO()
     figure.savefig(file, format=suffix[1:].lower(), dpi=min(200, 4000 / figure.get_figwidth()), bbox_inches="tight")
     plt.close(figure)
     return file.getvalue()
+
+
+def check_picture(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--plot needs a file name that ends in .png, .pdf or .svg, not {path.name!r}.")
+
+
+def write_picture(path: Path, draw: Callable[[], Any]) -> None:
+    write_files(path.expanduser().parent, {path.name: picture_file(draw, path.suffix)})
 
 
 def fit_file(fit: Any) -> bytes:

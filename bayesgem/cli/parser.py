@@ -12,11 +12,14 @@ _EXAMPLES = {
   bayesgem demo
   bayesgem gem visits.csv --stream patient --time when --label event --out results
   bayesgem dbn plant.csv --max-lag 3 --bootstrap 100 --out results
-  bayesgem show results/fit.nc""",
+  bayesgem show results/fit.nc
+  bayesgem forecast results --horizon 7D --do insulin=
+  bayesgem explain results --stream 17 --label fever""",
     "gem": """
   bayesgem gem events.csv
   bayesgem gem visits.xlsx --stream patient --time when --label event --dayfirst --dry-run
   bayesgem gem alarms.csv --unit s --spans uptime.csv --max-window 10min
+  bayesgem gem stays.csv --covariates age ward --closing discharge --baseline age 1D
   bayesgem gem events.csv --knowledge expert.csv --sample 1000 --out results""",
     "dbn": """
   bayesgem dbn plant.csv --max-lag 3
@@ -26,12 +29,22 @@ _EXAMPLES = {
     "show": """
   bayesgem show results/fit.nc
   bayesgem show results/fit.nc --plot graph.pdf
+  bayesgem show results --plot fever.png --focus fever --top 10
   bayesgem show results/fit.nc --format dot > graph.dot""",
+    "forecast": """
+  bayesgem forecast results --horizon 7D --stream 17 --do insulin= --plot week.png
+  bayesgem forecast results today.csv --horizon 1h --do antibiotic=10min,40min --format csv
+  bayesgem forecast network --steps 12 --do valve=3 --variable level --plot level.png""",
+    "explain": """
+  bayesgem explain results --stream 17 --label fever --time 2026-03-01T08:00
+  bayesgem explain results --trees --plot storm.png
+  bayesgem explain network --variable level --time 2026-03-01T08:00 --plot spike.png""",
     "demo": """
   bayesgem demo
   bayesgem demo --seed 1""",
 }
 _FORMATS = ("table", "csv", "dot", "summary")
+_FIT = "a file written by --out or save(), or the folder given to --out"
 _SWITCHES = {
     "dayfirst=True": "--dayfirst",
     "dayfirst=False": "--monthfirst",
@@ -54,7 +67,7 @@ class _Values(argparse.Action):
     """Take values apart at spaces or commas. A single one stays a scalar, as the keyword expects."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        items = [_number_or_text(item.strip()) for value in values for item in value.split(",") if item.strip()]
+        items = [number_or_text(item.strip()) for value in values for item in value.split(",") if item.strip()]
         setattr(namespace, self.dest, items[0] if len(items) == 1 else items)
 
 
@@ -122,9 +135,14 @@ def _add_gem_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--score", choices=("marginal", "bic", "aic", "bg", "bgpi"), help="default: marginal, which gives probabilities"
     )
+    add(
+        "--form",
+        choices=("auto", "table", "curves"),
+        help="a rate per state of the parents, or triggers and factors by delay (default: auto, chosen per label)",
+    )
     add("--parents", metavar="JSON", help="""fix the graph and its windows, as in '{"D": {"A": 15, "B": "4h"}}'""")
     add("--windows", metavar="WINDOW", nargs="+", action=_Values, help="the candidate windows, such as 30min 4h 1D")
-    add("--max-window", metavar="WINDOW", type=_number_or_text, help="the longest window to try")
+    add("--max-window", metavar="WINDOW", type=number_or_text, help="the longest window to try")
     add(
         "--window-search",
         choices=("auto", "conditional", "pair"),
@@ -135,13 +153,13 @@ def _add_gem_options(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         nargs="+",
         action=_Values,
-        help="auto (default), shared, or any of stream and a period such as 1D",
+        help="auto (default), shared, or any of stream, age, drift and periods such as 1D",
     )
     add(
         "--prior",
         metavar=("COUNT", "DURATION"),
         nargs=2,
-        type=_number_or_text,
+        type=number_or_text,
         help="a Gamma prior for each rate; under bgpi, split evenly over a label's states",
     )
     add("--kappa", metavar="ODDS", type=float, help="the prior odds of each edge")
@@ -161,7 +179,7 @@ def _add_gem_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--chains", metavar="N", type=int, help="default: 4")
     add("--method", choices=("auto", "nuts", "svi"), help="default: auto, which draws exactly where it can")
-    _add_run_options(parser, "edges.csv, rates.csv, graph.png and fit.nc")
+    _add_run_options(parser, "edges.csv, ranking.csv, rates.csv, graph.png and fit.nc")
 
 
 def _add_dbn_options(parser: argparse.ArgumentParser) -> None:
@@ -179,7 +197,7 @@ def _add_dbn_options(parser: argparse.ArgumentParser) -> None:
     _add_file_options(parser)
 
     add = parser.add_argument_group("model").add_argument
-    add("--max-lag", metavar="K", type=_number_or_text, help="the most steps that an effect can take (default: auto)")
+    add("--max-lag", metavar="K", type=number_or_text, help="the most steps that an effect can take (default: auto)")
     add(
         "--kinds",
         metavar="NAME=KIND",
@@ -195,7 +213,7 @@ def _add_dbn_options(parser: argparse.ArgumentParser) -> None:
         help="auto (default), shared, or any of recording, drift, hidden and periods such as 1D or 24",
     )
     add("--l1", metavar="X", nargs="+", action=_Values, help="auto (default), a number, or one per lag from lag 0")
-    add("--l2", metavar="X", type=_number_or_text, help="auto (default) or a number")
+    add("--l2", metavar="X", type=number_or_text, help="auto (default) or a number")
     add(
         "--threshold",
         metavar="X",
@@ -217,7 +235,7 @@ def _add_dbn_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--resample", choices=("auto", "blocks", "recordings"), help="what to draw anew (default: auto)")
     add("--block-length", metavar="ROWS", type=int, help="default: chosen from the data")
-    _add_run_options(parser, "edges.csv, graph.png and fit.nc")
+    _add_run_options(parser, "edges.csv, ranking.csv, graph.png and fit.nc")
 
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
@@ -251,16 +269,69 @@ def _add_run_options(parser: argparse.ArgumentParser, files: str) -> None:
 
 
 def _add_show_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="FIT", help="a file written by --out or save(), or the folder given to --out")
+    parser.add_argument("source", metavar="FIT", help=_FIT)
     parser.add_argument("--format", choices=_FORMATS, help="a summary (default), or the edges as a table, csv or dot")
     parser.add_argument("--plot", metavar="FILE", help="also draw the graph, as PNG, PDF or SVG by the extension")
+    add = parser.add_argument_group("what --plot draws").add_argument
+    add("--focus", metavar="NAME", help="only the edges into and out of this label or variable")
+    add("--top", metavar="N", type=number_or_text, help="the first N pairs of the ranking, or all of the graph")
+    add("--self-loops", action=argparse.BooleanOptionalAction, help="default: only if no pair is left out")
+
+
+def _add_forecast_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--do", metavar="NAME=VALUES", action="append", help="an intervention, as below; repeatable")
+    add("--seed", metavar="N", type=int, help="default: 0")
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: only if standard error is a terminal")
+    about = "--do A=1h,3h makes A occur exactly then, and --do A= blocks it."
+    add = parser.add_argument_group("event models", about).add_argument
+    add("--horizon", metavar="DURATION", type=number_or_text, help="how far to look ahead; required")
+    add("--stream", metavar="NAME", action="append", help="only this stream; repeatable")
+    add("--until", metavar="TIME", type=number_or_text, help="end the history here (default: at each stream's end)")
+    add("--draws", metavar="N", type=int, help="simulated futures (default: 100 to 2000)")
+    add = parser.add_argument_group(
+        "DBNs", "--do x=3 holds x at 3, and --do x=3,4,5 sets it step by step."
+    ).add_argument
+    add("--steps", metavar="N", type=int, help="default: 1")
+    add("--variable", metavar="NAME", help="only this variable")
+    add("--level", metavar="SHARE", type=float, help="the intervals' coverage (default: 0.9)")
+    _add_question_options(parser, "the history to go on from")
+
+
+def _add_explain_options(parser: argparse.ArgumentParser) -> None:
+    about = "the events nearest to it, or a series' row (default: all events, or the most extreme value)"
+    parser.add_argument("--time", metavar="TIME", type=number_or_text, help=about)
+    add = parser.add_argument_group("event models").add_argument
+    add("--stream", metavar="NAME", action="append", help="only this stream; repeatable")
+    add("--label", metavar="NAME", help="only the events of this label")
+    add("--trees", action="store_true", help="the whole cascades that hold those events, with their roots")
+    add = parser.add_argument_group("DBNs").add_argument
+    add("--variable", metavar="NAME", help="whose value to explain; required")
+    add("--recording", metavar="NAME", help="the recording that --time is in, if there are several")
+    add("--level", metavar="SHARE", type=float, help="the intervals' coverage (default: 0.9)")
+    _add_question_options(parser, "the data to explain")
+
+
+def _add_question_options(parser: argparse.ArgumentParser, data: str) -> None:
+    add = parser.add_argument
+    add("source", metavar="FIT", help=_FIT)
+    add("data", metavar="FILE", nargs="?", help=f"{data} (default: the fitted data)")
+    add("--format", choices=_FORMATS[:2], help="default: table")
+    add("--plot", metavar="PICTURE", help="also draw the answer, as PNG, PDF or SVG by the extension")
+    add = parser.add_argument_group("the columns of FILE, if they are not found unasked").add_argument
+    add("--stream-column", metavar="COLUMN")
+    for role in ("time", "label", "recording"):
+        add(f"--{role}-column", metavar="COLUMN", action="append", help="repeatable")
+    add("--covariates", metavar="COLUMN", nargs="*", help="those that the file has (default: all of the fit's)")
+    add("--long", metavar=("NAMES", "VALUES"), nargs=2, help="the two columns of a table with one row per value")
+    _add_file_options(parser)
 
 
 def _add_demo_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="N", type=int, help="draw other example data (default: 0)")
 
 
-def _number_or_text(text: str) -> int | float | str:
+def number_or_text(text: str) -> int | float | str:
     if re.fullmatch(r"[+-]?\d+", text):
         return int(text)
     return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text) else text
@@ -271,4 +342,6 @@ _COMMANDS = {
     "gem": ("learn a graphical event model from an event log", _add_gem_options),
     "dbn": ("learn a dynamic Bayesian network from regularly sampled series", _add_dbn_options),
     "show": ("print or draw a saved fit", _add_show_options),
+    "forecast": ("forecast from a saved fit, as things are or under an intervention", _add_forecast_options),
+    "explain": ("say what led to events, or to a value of a series, under a saved fit", _add_explain_options),
 }

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib import dates, font_manager, rcParams, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from bayesgem.arguments import known_name
 from bayesgem.display import printable, short
@@ -23,6 +24,8 @@ BLUE = "#0072B2"
 GREY = "#8C8C8C"
 INK = "#222222"
 FONT_SIZE = 9
+_ROUND_DURATIONS = (*("1ms", "10ms", "100ms", "1s", "10s", "1min", "10min", "1h", "6h", "1D", "7D", "30D", "365D"),)
+_FINER_DURATIONS = ("3s", "30s", "3min", "30min", "2h", "3h", "12h", "2D", "3D", "14D", "90D", "180D")
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI")
 
 
@@ -82,7 +85,9 @@ def legend_below(ax: Axes, handles: Sequence[Artist], *, points: float = 34, col
     """Put a legend `points` under the axes, where it cannot hide anything."""
     if handles:
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": points / FONT_SIZE}
-        ax.legend(handles=handles, ncols=columns, frameon=False, fontsize=FONT_SIZE, **place)
+        legend = ax.legend(handles=handles, ncols=columns, frameon=False, fontsize=FONT_SIZE, **place)
+        for text in legend.get_texts():
+            text.set(**plain())
 
 
 def time_axis(ax: Axes, times: Any) -> np.ndarray:
@@ -98,9 +103,53 @@ def time_axis(ax: Axes, times: Any) -> np.ndarray:
 def log_axis(ax: Axes, low: float, high: float) -> None:
     """Make the horizontal axis logarithmic, with plain numbers that suit a narrow range as well as a wide one."""
     ax.set(xscale="log", xlim=(low, high))
-    wide = ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=12)
+    wide = ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=9)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(6) if high < 8 * low else wide)
     ax.xaxis.set(major_formatter=lambda value, _: short(float(value)), minor_formatter=ticker.NullFormatter())
+
+
+def delay_axis(ax: Axes, delays: Any, *, log_from: Any = None, log_to: Any = None) -> np.ndarray:
+    """Prepare the horizontal axis for numbers or Timedeltas, and return numbers. With limits it is logarithmic."""
+    is_dated = isinstance(pd.Index(delays), pd.TimedeltaIndex)
+    second = pd.Timedelta(seconds=1) if is_dated else 1
+    values = np.asarray(pd.Index(delays) / second, float)
+    marks = pd.to_timedelta(list(_ROUND_DURATIONS)).total_seconds()
+    if log_from is not None:
+        log_axis(ax, low := log_from / second, high := log_to / second)
+        marks = marks[(marks >= low) & (marks <= high)]
+        if len(marks) < 3:
+            marks = marks.union(pd.to_timedelta(list(_FINER_DURATIONS)).total_seconds())
+            marks = marks[(marks >= low) & (marks <= high)]
+        marks = marks[:: len(marks) // 9 + 1] if len(marks) > 1 else pd.Index([values.min(), values.max()]).unique()
+    else:
+        unit = marks[max(marks.searchsorted(values.max() / 3) - 1, 0)]
+        marks = unit * ticker.MaxNLocator(6, integer=True).tick_values(0, values.max() / unit)
+    if is_dated:
+        ax.set_xticks(marks, [short(pd.Timedelta(seconds=mark)) for mark in marks])
+        ax.set_xticks([], minor=True)
+    return values
+
+
+def rate_unit(fit: Any) -> str:
+    unit = fit.log.time_unit
+    words = {"1d": "day", "1h": "hour", "1min": "minute", "1s": "second"}
+    return f"events per {'time unit' if unit is None else words.get(short(unit), short(unit))}"
+
+
+def dot_key(colour: str, marker: str, label: str) -> Line2D:
+    return Line2D([], [], color=colour, marker=marker, linestyle="none", label=label)
+
+
+def interval_rows(ax: Axes, table: pd.DataFrame, colour: str = BLUE, shift: float = 0) -> None:
+    """Draw each row's mean as a dot on a bar from its lower to its upper."""
+    rows = np.arange(len(table)) + shift
+    ax.hlines(rows, table["lower"], table["upper"], color=colour, alpha=0.4, linewidth=5)
+    ax.plot(table["mean"], rows, "o", color=colour, markersize=5, clip_on=False)
+    ax.grid(axis="y", color=GREY, linewidth=0.3, alpha=0.6)
+
+
+def has_columns(table: object, *columns: str) -> bool:
+    return isinstance(table, pd.DataFrame) and set(columns) <= set(table.columns)
 
 
 def choose(name: object, choices: Sequence[str], what: str) -> str:

@@ -126,8 +126,8 @@ def test_activity_that_only_all_labels_together_reveal_makes_no_edges():
     """Streams this short say little about one label's multiplier, so other labels would stand in for it."""
     model = bg.simulate.EventModel(rates=dict(zip("ABCDE", (0.02, 0.05, 0.05, 0.1, 0.2), strict=True)))
     false_edges = 0
-    for seed in (1, 2):
+    for seed in range(10):
         activity = np.random.default_rng(seed).lognormal(-0.245, 0.7, 3000)
         log = bg.simulate.events(model, n_streams=3000, duration=12, activity=activity, seed=seed)
         false_edges += len(bg.fit_gem(log.to_frame()).edges)
-    assert false_edges <= 1
+    assert false_edges / 10 <= 0.5

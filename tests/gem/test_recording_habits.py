@@ -10,8 +10,8 @@ INDEPENDENT = bg.simulate.EventModel(rates=dict.fromkeys("ABCD", 0.3))
 TRIGGER = bg.simulate.EventModel(parents={"B": {"A": 2}}, rates={"A": 0.2, "B": {(): 0.1, ("A",): 0.6}})
 
 
-def dated(model=INDEPENDENT):
-    frame = bg.simulate.events(model, n_streams=20, duration=200).to_frame()
+def dated(model=INDEPENDENT, seed=0):
+    frame = bg.simulate.events(model, n_streams=20, duration=200, seed=seed).to_frame()
     return frame.assign(time=(pd.Timestamp("2026-01-01") + pd.to_timedelta(frame["time"], unit="D")).dt.floor("min"))
 
 
@@ -21,8 +21,8 @@ def by_date(frame, rows):
 
 @pytest.mark.parametrize("every", [2, 10, 10_000])
 def test_dates_among_which_some_rows_have_a_time_make_no_edges(every):
-    frame = dated()
-    assert len(bg.fit_gem(by_date(frame, frame.index % every > 0)).edges) == 0
+    frames = (dated(seed=seed) for seed in range(10))
+    assert sum(bg.fit_gem(by_date(frame, frame.index % every > 0)).edges.empty for frame in frames) >= 9
 
 
 def test_a_label_recorded_by_date_has_whole_days_as_windows_and_keeps_its_cause():

@@ -55,11 +55,16 @@ def test_no_single_change_improves_the_printed_score(score, options):
     "options", [{}, {"score": "bic"}, {"score": "bic", "window_search": "pair"}, {"score": "bgpi"}]
 )
 def test_the_graph_its_windows_and_its_ratios_are_recovered(options):
-    fit = bg.fit_gem(simulate.events(CHAIN, n_streams=3, duration=1000), **options)
-    edges = fit.edges.set_index(["cause", "effect"]).loc[[("A", "B"), ("B", "C")]]
-    assert len(fit.edges) == 2 or options.get("score") == "bgpi"
-    np.testing.assert_allclose(edges["window"], [2, 4], rtol=0.25)
-    np.testing.assert_allclose(edges["rate_ratio"], [10, 1 / 6], rtol=0.35)
+    right = 0
+    for seed in range(10):
+        fit = bg.fit_gem(simulate.events(CHAIN, n_streams=3, duration=1000, seed=seed), **options)
+        edges = fit.edges.set_index(["cause", "effect"]).loc[[("A", "B"), ("B", "C")]]
+        right += (
+            (len(fit.edges) == 2 or options.get("score") == "bgpi")
+            and np.allclose(edges["window"], [2, 4], rtol=0.25)
+            and np.allclose(edges["rate_ratio"], [10, 1 / 6], rtol=0.35)
+        )
+    assert right >= 9
 
 
 @pytest.mark.parametrize("score", ["marginal", "bic"])

@@ -14,6 +14,10 @@ MAX_LEVELS = 1000
 _FEW_LEVELS = 5
 
 
+class IfPresent(tuple[str, ...]):
+    """Covariates that a source need not have, as when a fitted model reads another log."""
+
+
 def covariate_columns(table: Table, names: Sequence[str]) -> dict[str, int]:
     """Return the columns of those covariates that the table has. XES marks a case's attributes with "case:"."""
     return {name: number for name in names if (number := table.find(name, f"case:{name}")) is not None}

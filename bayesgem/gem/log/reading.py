@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesgem.arguments import known_name
 from bayesgem.errors import InputError
-from bayesgem.gem.log.covariates import covariate_columns, per_stream
+from bayesgem.gem.log.covariates import IfPresent, covariate_columns, per_stream
 from bayesgem.gem.log.event_log import EventLog, default_time_unit
 from bayesgem.gem.log.spans import ONLY_STREAM, STREAM_NAMES, open_spans, own_spans, with_bounds, with_spans
 from bayesgem.messages import counted, listed, quoted
@@ -156,7 +156,7 @@ def read_events(
         table = open_spans(spans, stream_names, layout.missing)
         log = with_spans(log, table, stream_names, described, options, drop_outside=drop_invalid)
         offered += table.columns
-    if covariates is not None:
+    if covariates is not None and not isinstance(covariates, IfPresent):
         for name in described:
             known_name(name, [name] if name in log.covariates else offered, "column", "covariates=")
         log = replace(log, covariates=log.covariates[described])

@@ -111,7 +111,9 @@ def _slide(design: Design, target: Target, ridges: Ridges, values: np.ndarray, r
     expected = expected_counts(design, values)[0]
     if len(ridges.directions) == 0:
         return expected
-    angle, logs, change, shift = rng.random() * math.pi / 2, np.log(values) - ridges.centre, 0.0, np.zeros(len(values))
+    # Mostly wide, since the ridges are close to normal; narrow ones keep the chain moving where they are not.
+    angle = math.sqrt(rng.random()) * math.pi / 2
+    logs, change, shift = np.log(values) - ridges.centre, 0.0, np.zeros(len(values))
     for ridge in range(len(ridges.directions)):
         before = (ridges.coordinates[ridge] * logs).sum()
         after = math.cos(angle) * before + math.sin(angle) * rng.standard_normal()

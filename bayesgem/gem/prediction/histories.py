@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesgem.errors import InputError
 from bayesgem.gem.arrays import owners, running, total_by
+from bayesgem.gem.log.covariates import IfPresent
 from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.log.reading import read_events
 from bayesgem.gem.model.label_model import LabelModel, Setting
@@ -27,8 +28,7 @@ def aligned(fitted: EventLog, source: Any) -> EventLog:
     """
     if source is fitted:
         return fitted
-    present = source.columns if isinstance(source, pd.DataFrame) else ()
-    log = read_events(source, covariates=[name for name in fitted.covariates if name in present])
+    log = read_events(source, covariates=IfPresent(fitted.covariates))
     kinds = [
         "numbers" if own.time_unit is None else f"date-times {'with' if own.timezone else 'without'} a time zone"
         for own in (fitted, log)

@@ -19,6 +19,8 @@ def response(model: LabelModel, cause: str) -> pd.DataFrame:
     longest = timeline.span
     cuts = np.unique([bound for piece in pieces for bound in piece[:2] if 0 < bound < np.inf])
     end = min(1.25 * cuts[-1], max(longest, cuts[-1] * 1.01)) if len(cuts) else longest
+    if any(np.isinf(upper) for _, upper, _ in pieces):
+        end = max(end, _usual_reach(model, cause))
     # Each cut comes twice, so that a line through the rows shows the steps.
     delay = np.unique(np.concatenate([np.linspace(0, end, _POINTS + 1), cuts, cuts * (1 + 1e-6)]))
     total = np.zeros((_DRAWS + 1, len(delay)))
@@ -27,6 +29,15 @@ def response(model: LabelModel, cause: str) -> pd.DataFrame:
     lower, upper = np.quantile(total[1:], INTERVAL, axis=0)
     bounds = {"lower": np.minimum(lower, total[0]), "upper": np.maximum(upper, total[0])}
     return pd.DataFrame({"delay": timeline.log.from_length(delay), "mean": total[0], **bounds})
+
+
+def _usual_reach(model: LabelModel, cause: str) -> float:
+    """The delay within which most of the label's events follow the cause's latest."""
+    timeline = model.setting.timeline
+    onsets, ticks = timeline.onsets(cause, model.effect), timeline.outcomes_of(model.effect)
+    ages = (ticks - onsets[np.searchsorted(onsets, ticks) - 1]) if len(onsets) else onsets
+    ages = ages[(ages > 0) & (ages < timeline.reach)]
+    return float(np.quantile(ages, INTERVAL[1])) * timeline.tick if len(ages) else timeline.span
 
 
 def _pieces(model: LabelModel, cause: str) -> list[tuple[float, float, np.ndarray]]:

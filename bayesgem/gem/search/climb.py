@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from bayesgem.gem.model.structure import Structure
+from bayesgem.gem.model.structure import KINDS, Structure
 from bayesgem.gem.search import baselines
 from bayesgem.gem.search.candidate import Candidate
 from bayesgem.gem.search.curves.choices import CurveChoices
+from bayesgem.gem.search.curves.shapes import reshape
 from bayesgem.gem.search.moves import Move, applied, moved
 
 _MAX_ROUNDS = 14
@@ -19,6 +20,8 @@ _MOST_NEW, _LEAST_SHARE = 6, 0.1
 _LEAST_GAIN, _LEAST_GAIN_PER_EVENT = 0.5, 7e-4
 # A part of the structure is fitted without if a rough estimate puts its worth below this many nats.
 _DOUBTFUL = 3.0
+# Whole curves are exchanged only in structures of up to so many terms, where that is quick.
+_FEW_TERMS, _RESHAPES = 12, 3
 
 
 class _Removal(NamedTuple):
@@ -60,6 +63,34 @@ def climb(candidate: Candidate, curves: CurveChoices | None = None, max_rounds: 
                     (failed if move.is_new else stuck).add(move[:2])
                 break
             batch = batch[: len(batch) // 2]
+    return candidate
+
+
+def with_plain_triggers(candidate: Candidate, curves: CurveChoices) -> Candidate:
+    """Try a trigger in place of each cause's factors. No single move leads there, as either mimics the other."""
+
+    def score(own: Candidate) -> float:
+        return round(log_posterior(own, curves), 6)
+
+    for cause in candidate.structure.causes if len(candidate.structure.terms) <= _FEW_TERMS else ():
+        moves = [Move(kind, cause, 0.0, False, {}) for kind in KINDS[1:] if (kind, cause) in candidate.structure.curves]
+        if cause not in curves.causes or not moves:
+            continue
+        rest = candidate.held_without(candidate.columns_of(cause))
+        (row,), (by_kind,) = curves.screen(rest, [cause])
+        # The screen's figure for a trigger is a lower bound.
+        if not by_kind[0] > 0.9 * by_kind.max() > 0:
+            continue
+        if ("trigger", cause) not in candidate.structure.curves:
+            if not (entry := curves.entry(rest, cause, row, np.append(by_kind[0], [-np.inf] * 2))):
+                continue
+            moves.append(entry)
+        trial = moved(candidate, moves)
+        for _ in range(_RESHAPES):
+            if (move := reshape(trial, trial.structure.curves["trigger", cause], curves.delays)).gain < _LEAST_GAIN:
+                break
+            trial = moved(trial, [move])
+        candidate = max(candidate, _pruned(trial, curves, set()), key=score)
     return candidate
 
 

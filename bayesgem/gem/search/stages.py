@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesgem.gem.model.structure import Structure
 from bayesgem.gem.search.candidate import Candidate, State
-from bayesgem.gem.search.climb import climb
+from bayesgem.gem.search.climb import climb, with_plain_triggers
 from bayesgem.gem.search.conclusions import conclude_curves, conclude_table
 from bayesgem.gem.search.curves.choices import CurveChoices
 from bayesgem.gem.search.curves.effects import closing_term
@@ -176,7 +176,7 @@ def _choose_forms(
         curves, state = search.choices(before.spread), before.state
         for cause in curves.limit(told.ceiling):
             state = state._replace(structure=state.structure.without(cause))
-        candidate = climb(search.resume(state), curves, _LATER_ROUNDS)
+        candidate = with_plain_triggers(climb(search.resume(state), curves, _LATER_ROUNDS), curves)
         if told.indirect is not None:
             beyond = zip(space.labels, evidence_beyond(measure_ties(candidate), told.indirect), strict=True)
             for cause in curves.limit({cause: most for cause, most in beyond if np.isfinite(most)}):

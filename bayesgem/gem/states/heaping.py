@@ -14,31 +14,30 @@ from bayesgem.tables.instants import shown
 _LEAST_TICKS, _LEAST_INSTANTS = 10, 200
 
 
-def find_heaps(log: EventLog, tick: float, own_steps: np.ndarray) -> tuple[float, ...]:
-    """The steps on which times heap, longest first. `own_steps` has the step to which each label keeps, or 0."""
+def find_heaps(log: EventLog, tick: float, is_exempt: np.ndarray) -> tuple[float, ...]:
+    """The steps on which times heap, longest first. Labels that `is_exempt` keep to steps of their own."""
     steps = [1.0] if log.time_unit is None else [log.to_length(pd.Timedelta(own)) for own in ("1D", "1h")]
     steps = [step for step in steps if step >= _LEAST_TICKS * tick]
     # By chance, one instant in the cube of the ticks per step is in a run.
     least = [_LEAST_INSTANTS + 2 * log.n_events * (tick / step) ** 3 for step in steps]
-    return tuple(step for step, n in zip(steps, least, strict=True) if _in_runs(log, step, own_steps)[0].sum() >= n)
+    return tuple(step for step, n in zip(steps, least, strict=True) if _in_runs(log, step, is_exempt)[0].sum() >= n)
 
 
 def spread(
-    log: EventLog, ticks: np.ndarray, tick: float, steps: tuple[float, ...], own_steps: np.ndarray
+    log: EventLog, ticks: np.ndarray, tick: float, steps: tuple[float, ...], is_exempt: np.ndarray
 ) -> np.ndarray:
     """Move the heaped events' ticks. Ties and the order stay, and so does each stream's first and last instant."""
     moved = ticks
     for step in reversed(steps):
-        is_heaped, first, instant = _in_runs(log, step, own_steps)
+        is_heaped, first, instant = _in_runs(log, step, is_exempt)
         number = np.arange(len(first)) - instant[np.searchsorted(log.stream_index, log.stream_index[first])]
         room = np.minimum(np.diff(ticks[first], append=ticks[-1:]), step / tick)
-        grain = max(round(own_steps[own_steps < 0.99 * step].max(initial=0) / tick), 1)
-        shift = (np.random.default_rng(0).random(number.max(initial=0) + 1)[number] * room // grain * grain).astype(int)
+        shift = (np.random.default_rng(0).random(number.max(initial=0) + 1)[number] * room).astype(np.int64)
         moved = np.where(is_heaped[instant], ticks + shift[instant], moved)
     return moved
 
 
-def _in_runs(log: EventLog, step: float, own_steps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _in_runs(log: EventLog, step: float, is_exempt: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Whether each instant and both its neighbours are on the step; its first event; and each event's instant."""
     is_new = np.ones(log.n_events, bool)
     is_new[1:] = (log.times[1:] != log.times[:-1]) | (np.diff(log.stream_index) != 0)
@@ -48,7 +47,7 @@ def _in_runs(log: EventLog, step: float, own_steps: np.ndarray) -> tuple[np.ndar
     else:
         local = shown(log.times[first], log.timezone).tz_localize(None).to_numpy()
         is_on = (local - np.datetime64(0, "D")) % log.from_length(step).round("s").to_timedelta64() == np.timedelta64(0)
-    is_on[instant[own_steps[log.label_index] > 0.99 * step]] = False
+    is_on[instant[is_exempt[log.label_index]]] = False
     is_heaped, stream = np.zeros(len(first), bool), log.stream_index[first]
     is_heaped[1:-1] = is_on[:-2] & is_on[1:-1] & is_on[2:] & (stream[:-2] == stream[2:])
     return is_heaped, first, instant

@@ -9,7 +9,7 @@ _MIN_GAPS = 30
 _CALENDAR_SLACK = 0.15
 _MIN_TIED_SHARE = 0.01
 _NEARLY_ALL, _PARTLY = 0.9, 0.1
-_COMMONEST_GAPS = (5, 200)
+_COMMONEST_GAPS = 5
 
 
 def find_resolution(gaps: np.ndarray, offsets: np.ndarray, noise: float) -> float | None:
@@ -41,21 +41,19 @@ def usual_step(gaps: np.ndarray, grain: int, day: float | None) -> float | None:
     when only some rows have a time of day. Gaps may be off by `grain`, and a `day` is given in ticks.
     """
     values, counts = np.unique((gaps + grain // 2) // grain, return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    # The commonest gaps may all be whole days where the rest are whole minutes.
-    for commonest in (order[:size] for size in _COMMONEST_GAPS if len(gaps) >= _MIN_GAPS):
-        repeated = np.sort(values[commonest[(counts[commonest] > 1) & (values[commonest] > 0)]])
-        step = _common_step(repeated.astype(float), 0.0 if grain == 1 else 1.0) if len(repeated) else None
-        if step is None or step < 2:
-            return None
-        multiple = np.rint(gaps / (step * grain))
-        fits = (multiple > 0) & (np.abs(gaps / grain - multiple * step) <= (0.1 if grain == 1 else 1 + multiple))
-        is_date = grain > 1 if day is None else abs(step * grain / day - 1) < 1e-3
-        # A schedule repeats one gap only.
-        share = _PARTLY if is_date and len(repeated) > 2 else _NEARLY_ALL
-        if fits.mean() >= share and bdtrc(fits.sum() - 1, len(gaps), 1 / step) < 1e-9:
-            return float(gaps[fits].sum(dtype=float) / multiple[fits].sum())
-    return None
+    commonest = np.argsort(-counts, kind="stable")[:_COMMONEST_GAPS]
+    repeated = np.sort(values[commonest[(counts[commonest] > 1) & (values[commonest] > 0)]])
+    step = _common_step(repeated.astype(float), 0.0 if grain == 1 else 1.0) if len(repeated) else None
+    if len(gaps) < _MIN_GAPS or step is None or step < 2:
+        return None
+    multiple = np.rint(gaps / (step * grain))
+    fits = (multiple > 0) & (np.abs(gaps / grain - multiple * step) <= (0.1 if grain == 1 else 1 + multiple))
+    is_date = grain > 1 if day is None else abs(step * grain / day - 1) < 1e-3
+    # A schedule repeats one gap only.
+    share = _PARTLY if is_date and len(repeated) > 2 else _NEARLY_ALL
+    if fits.mean() < share or bdtrc(fits.sum() - 1, len(gaps), 1 / step) > 1e-9:
+        return None
+    return float(gaps[fits].sum(dtype=float) / multiple[fits].sum())
 
 
 def _common_step(lengths: np.ndarray, noise: float) -> float | None:

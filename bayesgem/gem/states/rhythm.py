@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy.special import xlogy
 from bayesgem.gem.states.cycle import Cycle, place
 from bayesgem.gem.states.paths import flat_path
 from bayesgem.gem.states.timeline import Timeline
+from bayesgem.tables.instants import shown
 
 _SLOTS = 288  # Five minutes of a day.
 _MAX_SLOTS = 7 * _SLOTS
@@ -52,7 +54,7 @@ def find_cycle(timeline: Timeline, periods: Sequence[float] | None) -> Cycle | N
         return None
     period = max(found)
     n_slots = _number_of_slots(period, round(period / min(found)), timeline.resolution)
-    slots = Cycle(period, timeline.stream_origin.min(), np.arange(n_slots))
+    slots = Cycle(period, _anchor(timeline, period / n_slots), np.arange(n_slots))
     clock = place(slots, timeline)
     count = np.zeros((n_slots, _MAX_SERIES + 1))
     for ticks, series in zip(timeline.outcomes, _series_of_labels(timeline), strict=True):
@@ -72,6 +74,15 @@ def find_cycle(timeline: Timeline, periods: Sequence[float] | None) -> Cycle | N
         parts = np.unique(long * _MAX_PARTS[0] + parts, return_inverse=True)[1]
         period, parts = (period, parts) if long.any() else (period / repeats, parts[: n_slots // repeats])
     return Cycle(period, slots.anchor, parts) if parts.any() else None
+
+
+def _anchor(timeline: Timeline, slot: float) -> Any:
+    """The first instant, or the midnight before it if times are finer than slots: shifts change on the hour."""
+    first, log = timeline.stream_origin.min(), timeline.log
+    if log.time_unit is None or 20 * (timeline.resolution or 0) > slot:
+        return first
+    local = shown(np.array([first]), log.timezone).tz_localize(None).to_numpy()[0]
+    return first - (local - local.astype("M8[D]")).astype("m8[us]")
 
 
 def _summed(group: np.ndarray, rows: np.ndarray) -> np.ndarray:

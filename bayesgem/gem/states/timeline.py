@@ -272,9 +272,9 @@ def lay_out(log: EventLog, *, like: Conventions | None = None, start: Any = None
 
     if like is None:
         lattices = find_lattices(log, events - stream_anchor[log.stream_index] - rounded, tick, rounded, reach)
-        heaps = find_heaps(log, tick, _own_steps(log, lattices))
+        heaps = find_heaps(log, tick, np.isin(log.labels, list(lattices)))
         like = Conventions(resolution if rounded else None, endings, lattices, heaps, anchor, births)
-    events = spread(log, events, tick, like.heaps, _own_steps(log, like.lattices))
+    events = spread(log, events, tick, like.heaps, np.isin(log.labels, list(like.lattices)))
 
     if start is not None:
         cut = np.clip(elapsed(log, start, origin)[log.span_stream] / tick, -reach, reach)
@@ -304,10 +304,6 @@ def lay_out(log: EventLog, *, like: Conventions | None = None, start: Any = None
         reach=reach,
     )
     return timeline if log.timezone is None else timeline.cut_at(_clock_changes(timeline))
-
-
-def _own_steps(log: EventLog, lattices: Mapping[str, Lattice]) -> np.ndarray:
-    return np.array([lattices[label].step if label in lattices else 0.0 for label in log.labels])
 
 
 def _clock_changes(timeline: Timeline) -> np.ndarray:

@@ -47,6 +47,24 @@ def _acting(candidate: Candidate, cause: str) -> list[Term]:
     return [term for term in terms if term.kind == "trigger" or term.lower == 0 or is_reached(term)]
 
 
+def _is_rebound(candidate: Candidate, term: Term, last: Term) -> bool:
+    """Whether a term acts against the one that closes the window, and mostly after that."""
+    own, closing = candidate.extra_events[[candidate.columns[term], candidate.columns.get(last, 0)]]
+    return bool(own * closing < 0 and term.lower + term.upper > 2 * last.upper)
+
+
+def _with_end(candidate: Candidate, term: Term, delays: Delays) -> Term:
+    """End a lasting term where most of its events have happened."""
+    if np.isfinite(term.upper):
+        return term
+    timeline, grid = candidate.data.blocks.timeline, delays.grid_of(term.cause)
+    cuts = np.concatenate([[term.lower], grid[(grid > term.lower) & (grid < timeline.span)], [timeline.span]])
+    origins = candidate.data.history.origins(*term[:2])
+    along = candidate.factor_measure if term.kind == "trigger" else candidate.rate_measure
+    reached = expected_by_delay(*origins, timeline.to_ticks(cuts), along).cumsum()
+    return term._replace(upper=float(cuts[1 + np.searchsorted(reached, _MOST * reached[-1])]))
+
+
 def _inside(candidate: Candidate, term: Term) -> tuple[float, float, float]:
     """The events expected in a cause's window, those without its terms, and the factor that its absence brings."""
     cause, rest = term.cause, candidate.held_without(candidate.columns_of(term.cause))
@@ -64,15 +82,16 @@ def _inside(candidate: Candidate, term: Term) -> tuple[float, float, float]:
 def size_of(candidate: Candidate, cause: str) -> tuple[float, float]:
     """The events that the cause adds per event of its own, and their standard error by the delta method."""
     point, design = candidate.point, candidate.point.likelihood.design
-    columns = [candidate.columns[term] for term in _acting(candidate, cause)]
+    acting, last = [candidate.columns[term] for term in _acting(candidate, cause)], closing_term(candidate, cause)
+    columns = [candidate.columns[term] for term in _acting(candidate, cause) if not _is_rebound(candidate, term, last)]
     expected, products = expected_counts(design, candidate.nulled(columns))
     load, rest = loads(design, products, point.smoothed.mean), expected @ point.smoothed.mean
     total, load[columns] = point.expected @ point.smoothed.mean, 0
     # The share that would be left is free of the level, which the streams' multipliers make uncertain.
     gradient = load - rest / total * point.derivatives[1]
     added, variance = total - rest, gradient @ candidate.mode.covariance @ gradient + (total - rest) ** 2 / (total + 1)
-    if silent := [at for at in candidate.columns_of(cause) if at not in columns]:
-        _, without, absent = _inside(candidate, closing_term(candidate, cause))
+    if silent := [at for at in candidate.columns_of(cause) if at not in acting]:
+        _, without, absent = _inside(candidate, last)
         added += without * (1 - absent)
         variance += (without * absent) ** 2 * np.diag(candidate.mode.covariance)[silent].min()
     n_causes = max(len(candidate.data.history.origins("trigger", cause)[0]), 1)
@@ -86,7 +105,8 @@ def describe_edge(candidate: Candidate, cause: str, delays: Delays) -> tuple[Edg
         candidate.columns_of(cause),
         closing_term(candidate, cause),
     )
-    window, (inside, without, absent) = min(term.upper, timeline.span), _inside(candidate, term)
+    ended = _with_end(candidate, term, delays)
+    window, (inside, without, absent) = min(ended.upper, timeline.span), _inside(candidate, ended)
     outside = candidate.rate_measure.before[-1] - inside
     # Poisson errors, widened by as much as the other parameters widen those of the cause's own.
     widened = np.maximum(np.diag(candidate.mode.covariance) * np.diag(candidate.point.derivatives[2]), 1)

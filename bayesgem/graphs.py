@@ -65,6 +65,11 @@ def compare(edges: Edges, truth: Edges, *, by_lag: bool | None = None, self_loop
         precision, recall, f1, and shd: the structural Hamming distance, or the number of edges to add, delete or
         reverse to reach the truth. Edges at a lag above 0 point forward in time, and cannot be reversed.
         Precision is 1 if nothing was found, and recall is 1 if there was nothing to find.
+
+    Examples
+    --------
+    >>> compare([("a", "b"), ("c", "b")], [("a", "b"), ("b", "c")]).to_dict()
+    {'precision': 0.5, 'recall': 0.5, 'f1': 0.5, 'shd': 1.0}
     """
     frames = [_edge_frame(graph) for graph in (edges, truth)]
     have_lags = all("lag" in frame or frame.empty for frame in frames)

@@ -117,6 +117,14 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
     ------
     InputError
         If the file is missing, damaged, or from a newer format.
+
+    Examples
+    --------
+    >>> import bayesgem as bg
+    >>> log = bg.simulate.events(bg.simulate.paper_model(1), n_streams=3, duration=300)
+    >>> bg.fit_gem(log, parents={"D": {"A": 15}}).save("fit.nc")
+    >>> bg.load("fit.nc").edges["cause"].tolist()
+    ['A']
     """
     record = read(path)
     if record.kind not in _CODECS:

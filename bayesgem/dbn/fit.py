@@ -235,7 +235,7 @@ class DBNFit(Forecaster):
 
         Parameters
         ----------
-        series
+        series, **reading
             As for `predict`; None is the fitted series.
         time
             A label of the series' index: a time, or else a row number; of several recordings, ``(recording, time)``.
@@ -273,7 +273,7 @@ class DBNFit(Forecaster):
 
         Parameters
         ----------
-        series
+        series, **reading
             As for `predict`. Rows that were not fitted are the harder test.
         level
             The share of the values that the intervals should cover.

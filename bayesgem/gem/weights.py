@@ -45,8 +45,23 @@ def choose_weight(
         The candidates. A weight of 0 ignores the soft statements; of equally good weights the smallest wins.
     folds : int
         At most one per stream is used.
+    seed : int
+    progress : bool, optional
     **options
         Keywords for `fit_gem`.
+
+    Returns
+    -------
+    WeightChoice
+        With `weight`, `knowledge` and `table`.
+
+    Examples
+    --------
+    >>> import bayesgem as bg
+    >>> log = bg.simulate.events(bg.simulate.paper_model(1), n_streams=3, duration=300)
+    >>> right = bg.MoreLikely(cause="A", effect="D")
+    >>> bg.choose_weight(log, right, weights=[0, 3], score="bic").table["weight"].tolist()
+    [0, 3]
     """
     log = read_events(log)
     whole_number("folds", folds, 2)

@@ -63,6 +63,11 @@ class Require(_Statement):
         For a DBN, the lag of the edge. By default the edge is required at some lag.
     min_strength, max_strength : float, optional
         For a DBN, bounds on the edge's strength.
+
+    Examples
+    --------
+    >>> print(Require(cause="rain", effect="river", lag=2))
+    require rain -> river at lag 2
     """
 
     cause: str
@@ -87,6 +92,11 @@ class Forbid(_Statement):
         For a DBN, the lag of the edge. By default the edge is forbidden at every lag.
     max_strength : float, optional
         For a DBN, forbid only strengths above this one, so that the edge may exist but stays weak.
+
+    Examples
+    --------
+    >>> print(Forbid(cause="river", effect="rain"))
+    forbid river -> rain
     """
 
     cause: str
@@ -108,6 +118,8 @@ class Exogenous(Forbid):
     ----------
     effect : str
         The input, such as the weather or a valve that is set from outside.
+    cause, lag, max_strength : optional
+        As for `Forbid`. By default the statement covers every other name, at every lag.
 
     Examples
     --------
@@ -148,6 +160,11 @@ class Depends(_Dependence):
         How sure the expert is, from 0.5 up to but not including 1. The default is 0.9.
     weight : float, optional
         The raw weight of the penalty, instead of a confidence.
+
+    Examples
+    --------
+    >>> print(Depends(cause="infection", effect="fever"))
+    fever depends on infection (confidence 0.9)
     """
 
     relation: ClassVar[str] = "depends"
@@ -155,7 +172,18 @@ class Depends(_Dependence):
 
 
 class Independent(_Dependence):
-    """A soft statement: `effect` does not depend on the past of `cause`. It takes the parameters of `Depends`."""
+    """A soft statement: `effect` does not depend on the past of `cause`.
+
+    Parameters
+    ----------
+    cause, effect, given, lag, confidence, weight
+        As for `Depends`.
+
+    Examples
+    --------
+    >>> print(Independent(cause="rash", effect="fever", confidence=0.8))
+    fever is independent of rash (confidence 0.8)
+    """
 
     relation: ClassVar[str] = "independent"
     _sentence: ClassVar[str] = "{effect} is independent of {cause}"
@@ -180,6 +208,11 @@ class MoreLikely(_Direction):
         How sure the expert is, from 0.5 up to but not including 1. The default is 0.9.
     weight : float, optional
         The raw weight of the penalty, a duration in the log's time unit, instead of a confidence.
+
+    Examples
+    --------
+    >>> print(MoreLikely(cause="infection", effect="fever"))
+    infection makes fever more likely (confidence 0.9)
     """
 
     relation: ClassVar[str] = "more likely"
@@ -187,7 +220,18 @@ class MoreLikely(_Direction):
 
 
 class LessLikely(_Direction):
-    """A soft statement for event models: a recent `cause` lowers the rate of `effect`. See `MoreLikely`."""
+    """A soft statement for event models: a recent `cause` lowers the rate of `effect`.
+
+    Parameters
+    ----------
+    cause, effect, confidence, weight
+        As for `MoreLikely`.
+
+    Examples
+    --------
+    >>> print(LessLikely(cause="antibiotic", effect="fever", weight=5))
+    antibiotic makes fever less likely (weight 5)
+    """
 
     relation: ClassVar[str] = "less likely"
     _sentence: ClassVar[str] = "{cause} makes {effect} less likely"
@@ -207,6 +251,11 @@ class Inequality(_Statement):
         In events per time unit.
     confidence, weight : float, optional
         As for `MoreLikely`.
+
+    Examples
+    --------
+    >>> print(Inequality(effect="D", coefficients={("A",): 1, (): -2}))
+    D: +1 rate[('A',)] -2 rate[()] >= 0 (confidence 0.9)
     """
 
     effect: str

@@ -72,12 +72,44 @@ class EventModel:
         return pd.DataFrame(rows, columns=["cause", "effect", "window"]).astype({"window": float})
 
     def windows(self, effect: str) -> Parents:
-        """Return a label's (parent, window) pairs, sorted."""
+        """Return a label's (parent, window) pairs, sorted.
+
+        Parameters
+        ----------
+        effect : str
+
+        Returns
+        -------
+        tuple of (str, float)
+
+        Examples
+        --------
+        >>> model = EventModel(parents={"B": {"A": 2}}, rates={"A": 0.2, "B": {(): 0.1, ("A",): 1.0}})
+        >>> model.windows("B")
+        (('A', 2.0),)
+        """
         causes = self.parents.get(effect, {})
         return tuple(sorted((cause, float(w)) for cause, windows in causes.items() for w in np.atleast_1d(windows)))
 
     def rate(self, effect: str, state: Hashable) -> float:
-        """Return a label's rate in a state."""
+        """Return a label's rate in a state.
+
+        Parameters
+        ----------
+        effect : str
+        state : hashable
+            By default the sorted tuple of active parents.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> model = EventModel(parents={"B": {"A": 2}}, rates={"A": 0.2, "B": {(): 0.1, ("A",): 1.0}})
+        >>> model.rate("B", ("A",))
+        1.0
+        """
         rates = self.rates[effect]
         if isinstance(rates, Mapping) and state in rates:
             return float(rates[state])
@@ -124,6 +156,19 @@ def paper_model(number: int) -> EventModel:
     in Proximal Graphical Event Models" (CLeaR 2022). They fit the description of models 1, 2 and 3 in Bhattacharjya,
     Gao, Subramanian and Shou, "Score-Based Learning of Graphical Event Models with Background Knowledge Augmentation"
     (AAAI 2023), whose numbers are used here.
+
+    Parameters
+    ----------
+    number : {1, 2, 3}
+
+    Returns
+    -------
+    EventModel
+
+    Examples
+    --------
+    >>> paper_model(1).windows("E")
+    (('C', 15.0),)
     """
     if number not in _PAPER_MODELS:
         raise InputError(f"The paper's models are 1, 2 and 3, not {number!r}.")
@@ -144,6 +189,22 @@ def random_event_model(n_labels: int, *, mean_parents: float = 1.5, max_parents:
     A parent changes the rate by a factor that is log-uniform from 1.5 to 6, upwards two times in three. Its window
     is log-uniform from 0.1 to 2 times its own typical gap. Each state's rate is then moved by about 15%, so that
     effects do not multiply exactly.
+
+    Parameters
+    ----------
+    n_labels : int
+    mean_parents : float
+    max_parents : int
+    seed : int
+
+    Returns
+    -------
+    EventModel
+
+    Examples
+    --------
+    >>> random_event_model(3).labels
+    ('e0', 'e1', 'e2')
     """
     if n_labels < 1 or mean_parents < 0 or max_parents < 0:
         raise InputError("`n_labels` must be at least 1, and `mean_parents` and `max_parents` at least 0.")
@@ -197,6 +258,10 @@ def events(
     resolution : float, optional
         Makes every time a multiple of it. Events at the same time do not influence each other.
     seed : int
+
+    Returns
+    -------
+    EventLog
 
     Examples
     --------

@@ -89,6 +89,8 @@ def lorenz96(
 
     Parameters
     ----------
+    n_variables, n_rows, forcing, seed
+        The size of the series, the constant of the equations, and the seed of the start and the errors.
     interval
         Time between rows.
     noise
@@ -99,6 +101,12 @@ def lorenz96(
     series : DataFrame, shape (n_rows, n_variables)
     truth : DataFrame
         The terms of the equations: cause, effect. It has no lags, because the system runs in continuous time.
+
+    Examples
+    --------
+    >>> series, truth = lorenz96(n_variables=5, n_rows=20)
+    >>> series.shape, len(truth)
+    ((20, 5), 20)
     """
     _require_at_least(n_variables=(n_variables, 4), n_rows=(n_rows, 1), noise=(noise, 0))
     if not interval > 0:

@@ -161,7 +161,7 @@ class Series:
         --------
         >>> import bayesgem as bg
         >>> bg.read_series({"time": [10, 20, 30], "flow": [1.5, 0, 2]}).future_times(2).tolist()
-        [40.0, 50.0]
+        [40, 50]
         """
         ahead = np.arange(1, steps + 1)
         if self.times is None or self.step is None:

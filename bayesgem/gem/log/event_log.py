@@ -116,7 +116,23 @@ class EventLog:
         )
 
     def select(self, streams: Iterable[object] | str | int) -> "EventLog":
-        """Return the log of these streams alone. It keeps all labels, so that fits on parts stay comparable."""
+        """Return the log of these streams alone. It keeps all labels, so that fits on parts stay comparable.
+
+        Parameters
+        ----------
+        streams : a name, or several
+
+        Returns
+        -------
+        EventLog
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> log = bg.read_events(pd.DataFrame({"stream": list("aab"), "time": [1, 4, 2], "label": list("xyx")}))
+        >>> log.select("a")
+        <EventLog: 2 events, 1 stream, 2 labels>
+        """
         is_many = isinstance(streams, Iterable) and not isinstance(streams, str)
         wanted = {str(stream) for stream in streams} if is_many else {str(streams)}  # type: ignore[union-attr]
         if not wanted:
@@ -130,7 +146,24 @@ class EventLog:
         return self.subset(is_kept[self.stream_index], is_kept[self.span_stream])
 
     def between(self, start: object = None, end: object = None) -> "EventLog":
-        """Return the part from `start` to `end`, both included. Streams that were not observed then are left out."""
+        """Return the part from `start` to `end`, both included. Streams that were not observed then are left out.
+
+        Parameters
+        ----------
+        start, end : number, str or Timestamp, optional
+            A bound that cuts a stream declares its observation up to there.
+
+        Returns
+        -------
+        EventLog
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> log = bg.read_events(pd.DataFrame({"stream": list("aab"), "time": [1, 4, 2], "label": list("xyx")}))
+        >>> log.between(end=3).spans["end"].tolist()
+        [3, 2]
+        """
         first = self.span_start.min() if start is None else self.to_time(start)
         last = self.span_end.max() if end is None else self.to_time(end)
         is_observed = (self.span_end >= first) & (self.span_start <= last) & (first <= last)
@@ -146,7 +179,23 @@ class EventLog:
         return cut.subset((self.times >= first) & (self.times <= last), is_observed)
 
     def to_time(self, value: object) -> Any:
-        """Return a user's instant as a scalar that compares with `times`."""
+        """Return a user's instant as a scalar that compares with `times`.
+
+        Parameters
+        ----------
+        value : number, str or Timestamp
+
+        Returns
+        -------
+        NumPy scalar
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> log = bg.read_events(pd.DataFrame({"time": ["2026-01-13", "2026-01-15"], "label": "x"}))
+        >>> (log.times > log.to_time("2026-01-14")).tolist()
+        [False, True]
+        """
         if self.time_unit is not None:
             return read_instant(
                 value, self.timezone, TimeOptions(unit=self.epoch_unit if isinstance(value, Real) else None)
@@ -158,7 +207,25 @@ class EventLog:
         return np.int64(number) if is_exact else np.float64(number)
 
     def to_length(self, value: object, *, or_zero: bool = False) -> float:
-        """Return a window or duration ("4h", a Timedelta, or a number of time units) in the log's time unit."""
+        """Return a window or duration ("4h", a Timedelta, or a number of time units) in the log's time unit.
+
+        Parameters
+        ----------
+        value : number, str or Timedelta
+        or_zero : bool
+            Whether 0 is allowed.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> log = bg.read_events(pd.DataFrame({"time": ["2026-01-13", "2026-01-15"], "label": "x"}))
+        >>> log.to_length("6h")
+        0.25
+        """
         length = _to_number(value)
         if length is None and self.time_unit is None:
             raise InputError(
@@ -172,7 +239,24 @@ class EventLog:
         return float(length)
 
     def from_length(self, length: Any) -> Any:
-        """Invert `to_length`, for a number or an array: Timedeltas for date-time data, else the numbers as given."""
+        """Invert `to_length`, for a number or an array: Timedeltas for date-time data, else the numbers as given.
+
+        Parameters
+        ----------
+        length : float or array
+            In the log's time unit.
+
+        Returns
+        -------
+        Timedelta, TimedeltaIndex, or `length` itself
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> log = bg.read_events(pd.DataFrame({"time": ["2026-01-13", "2026-01-15"], "label": "x"}))
+        >>> log.from_length(0.25)
+        Timedelta('0 days 06:00:00')
+        """
         if self.time_unit is None:
             return length
         nanoseconds = np.asarray(length, dtype=float) * self.time_unit.value
@@ -185,7 +269,20 @@ class EventLog:
         return durations if np.ndim(length) else durations[0]
 
     def summary(self) -> Summary:
-        """Return what was read and what was assumed."""
+        """Return what was read and what was assumed.
+
+        Returns
+        -------
+        Summary
+            Text, which a notebook shows as HTML.
+
+        Examples
+        --------
+        >>> import bayesgem as bg
+        >>> log = bg.read_events(pd.DataFrame({"stream": list("aab"), "time": [1, 4, 2], "label": list("xyx")}))
+        >>> log.summary().facts["period"]
+        '1 to 4'
+        """
         same_instant = (np.diff(self.stream_index) == 0) & (self.times[1:] == self.times[:-1])
         n_tied = np.count_nonzero(np.r_[same_instant, False] | np.r_[False, same_instant])
         n_repeated = np.count_nonzero(same_instant & (np.diff(self.label_index) == 0))

@@ -25,6 +25,11 @@ class GammaPrior:
         The Gamma's shape, the paper's N'.
     duration : float, str or Timedelta
         The Gamma's rate, the paper's D'. With a count of 1, a duration of 0 gives the flat prior.
+
+    Examples
+    --------
+    >>> GammaPrior(count=2, duration="10D")
+    GammaPrior(count=2, duration='10D')
     """
 
     count: float = 1.0
@@ -38,7 +43,18 @@ class GammaPrior:
 
 
 class PoissonPrior(GammaPrior):
-    """The paper's BGPi prior: `count` events of a label in `duration`, both split evenly over the label's states."""
+    """The paper's BGPi prior: `count` events of a label in `duration`, both split evenly over the label's states.
+
+    Parameters
+    ----------
+    count, duration
+        As for `GammaPrior`.
+
+    Examples
+    --------
+    >>> PoissonPrior(count=1, duration=5)
+    PoissonPrior(count=1, duration=5)
+    """
 
 
 Prior = GammaPrior | Callable[[str, Any], GammaPrior]

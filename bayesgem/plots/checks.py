@@ -26,6 +26,7 @@ from bayesgem.plots.style import (
     name_rows,
     needs,
     new_axes,
+    share_column,
     wrapped,
 )
 from bayesgem.plots.variables import observed, single_fit
@@ -69,10 +70,7 @@ def backtest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.axvline(1, color=INK, linewidth=0.8)
     ax.set_xlim(0, right)
     name_rows(ax, list(table["name"]), max_lines=1)
-    side = ax.secondary_yaxis("right")
-    side.set_yticks(rows, [f"{share:.0%}" if share == share else "-" for share in table["coverage"]])
-    side.set_ylabel("coverage of the intervals", fontsize=FONT_SIZE + 1)
-    side.tick_params(length=0, labelsize=FONT_SIZE)
+    share_column(ax, [table["coverage"]], "coverage of the intervals")
     legend_below(ax, [Patch(color=BLUE, label="better than naive"), Patch(color=ORANGE, label="worse")])
     return describe(ax, title="Backtest", x="error over that of the naive forecast")
 

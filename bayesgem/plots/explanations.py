@@ -1,5 +1,7 @@
 """Pictures of what led to an event or to a value."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -102,7 +104,7 @@ def _causes(table: pd.DataFrame, ax: Axes | None) -> Axes:
     if len(events) == 1:
         delays = (table["time"] - table["cause_time"]).map(lambda own: f"{short(own)} before", na_action="ignore")
         names = names + ", " + delays.astype(object).fillna("other events")
-        title = f"What led to {label} in stream {events['stream'].iloc[0]} at {short(events['time'].iloc[0])}"
+        title = f"What led to {label} in stream {events['stream'].iloc[0]} at {_moment(events['time'].iloc[0])}"
     else:
         title = f"What led to {counted(len(events), 'event')} of {label}"
     shares = table["probability"].groupby(names, dropna=False).sum() / len(events)
@@ -154,8 +156,15 @@ def _trees(table: pd.DataFrame, ax: Axes | None) -> Axes:
     name_rows(ax, list(labels), max_lines=1)
     ax.grid(axis="y", color=GREY, linewidth=0.3, alpha=0.6)
     legend_below(ax, keys)
-    size = f"{counted(len(table), 'event')} in {counted(len(table[tree].drop_duplicates()), 'tree')}"
-    return describe(ax, title=f"{size}, stream {table['stream'].iloc[0]}", x="time")
+    # The root may lie before the rows that were picked, so it is named as well as marked.
+    (stream, root, time), count = next(iter(table.value_counts(tree).items()))
+    share = f"{count:,} of " * (count < len(table)) + counted(len(table), "event")
+    title = f"Stream {stream}: {share} from the root {root} at {_moment(time)}"
+    return describe(ax, title=title, x="time")
+
+
+def _moment(time: Any) -> str:
+    return f"{time:.{max(6, len(str(int(time))))}g}" if isinstance(time, float) else printable(time)
 
 
 def _with_the_rest(parts: pd.Series, noun: str) -> pd.Series:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 _GAP, _PORT, _LANE, _CLEARANCE, _SWEEPS = 36.0, 9.0, 7.0, 12.0, 30
+_NOTE_ROW = 220.0  # The breadth over which the notes between two layers are taken to spread.
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,9 @@ def lay_out(
     sizes[:, 1] = np.maximum(sizes[:, 1], port * degrees.max(axis=1) + _PORT / 2)
     # Notes stand beside each other between the layers, so nodes are kept as far apart as those are broad.
     beside = np.maximum(beside, note[1] - sizes[:, 1])
-    gap, lane = _GAP + 1.3 * note[0], 2.5 + note.prod() / 220
 
     parts = sorted(map(sorted, nx.weakly_connected_components(graph)), key=len, reverse=True)
-    placed = [_place(graph.subgraph(part), part, sizes[part], beside[part], gap, lane) for part in parts]
+    placed = [_place(graph.subgraph(part), part, sizes[part], beside[part], note) for part in parts]
     extents = np.array([extent for _, _, extent in placed]) + 2 * _CLEARANCE
     for part, (own, lanes, _), corner in zip(parts, placed, _pack(extents, shape), strict=True):
         centres[part] = own + corner
@@ -76,12 +76,12 @@ def lay_out(
 
 
 def _place(
-    graph: nx.DiGraph, nodes: list[int], sizes: np.ndarray, beside: np.ndarray, gap: float, lane: float
+    graph: nx.DiGraph, nodes: list[int], sizes: np.ndarray, beside: np.ndarray, note: np.ndarray
 ) -> tuple[np.ndarray, dict[tuple[int, int], np.ndarray], np.ndarray]:
     """Return a connected graph's centres, where each link enters and leaves the layers on its way, and its extent."""
     layer, across, steps = _layers(sorted((nodes.index(a), nodes.index(b)) for a, b in graph.edges))
     n, n_bends = len(nodes), len(layer) - len(nodes)
-    before = np.append(sizes[:, 1] + _CLEARANCE, np.full(n_bends, _LANE)) / 2
+    before = np.append(sizes[:, 1] + _CLEARANCE, np.full(n_bends, max(_LANE, 0.6 * note[1]))) / 2
     after = before + np.append(beside, np.zeros(n_bends))
     rows = [np.flatnonzero(layer == at)[np.argsort(across[layer == at])] for at in range(layer.max() + 1)]
     pull = np.eye(len(layer)) * 1e-3
@@ -97,11 +97,12 @@ def _place(
             across[row] = least + isotonic_regression(pull[row] @ across / weights - least, weights=weights).x
     across -= (across - before).min()
 
-    depths, gaps = np.zeros(len(rows)), np.full(len(rows), gap)
+    depths, gaps = np.zeros(len(rows)), np.full(len(rows), _GAP + 1.3 * note[0])
     np.maximum.at(depths, layer[:n], sizes[:, 0])
     for a, b in steps:  # A link that runs nearly along its layer cannot be followed.
         gaps[layer[a]] = max(gaps[layer[a]], 0.25 * abs(across[a] - across[b]))
-    gaps = np.maximum(gaps, lane * np.bincount([layer[a] for a, _ in steps], minlength=len(rows)))
+    n_links = np.bincount([layer[a] for a, _ in steps], minlength=len(rows))
+    gaps = np.maximum(gaps, n_links * (_LANE / 3 + note.prod() / _NOTE_ROW))
     along = (np.cumsum(depths + gaps) - gaps - depths / 2)[layer]
     onward, lanes = {a: b for a, b in steps if a >= n}, {}
     for a, b in (step for step in steps if step[0] < n):

@@ -23,6 +23,7 @@ from bayesgem.plots.style import (
     name_rows,
     needs,
     new_axes,
+    share_column,
     time_axis,
 )
 from bayesgem.plots.variables import axis_name, observed, single_fit
@@ -38,7 +39,7 @@ def event_forecast(
     do: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Axes:
-    """Draw the expected number of events of each label within the horizon, with its interval.
+    """Draw the expected number of events of each label within the horizon, its interval, and the chance of any.
 
     Parameters
     ----------
@@ -68,10 +69,11 @@ def event_forecast(
     stream = choose(stream, history.streams, "stream")
     scenarios = _scenarios(do)
     tables = [fit.forecast(history.select(stream), horizon, do=own, **options) for _, _, own in scenarios]
-    ax = new_axes(ax, 6.8, 1.8 + (0.2 + 0.1 * len(tables)) * len(fit.labels))
+    ax = new_axes(ax, 7.4, 1.8 + (0.2 + 0.1 * len(tables)) * len(fit.labels))
     for table, (_, colour, _), shift in zip(tables, scenarios, (-0.15, 0.15) if do else (0,), strict=True):
         interval_rows(ax, table, colour, shift)
     name_rows(ax, fit.labels)
+    share_column(ax, [table["probability"] for table in tables], "chance of at least one")
     keys = [dot_key(colour, "o", name) for name, colour, _ in scenarios]
     legend_below(ax, [*keys, Line2D([], [], color=GREY, alpha=0.5, linewidth=5, label="90% interval")])
     ax.set_xlim(left=0)
@@ -128,7 +130,9 @@ def series_forecast(
     for table, (name, colour, _) in zip(tables, _scenarios(do), strict=True):
         own = table[table["variable"] == variable]
         mean, lower, upper = (np.r_[past.iloc[-1], own[column]] for column in ("mean", "lower", "upper"))
-        keys += ax.plot(times, mean, color=colour, linestyle="dashed", linewidth=1.6, label=name)
+        keys += ax.plot(
+            times, mean, color=colour, linestyle="dashed" if colour == BLUE else "dotted", linewidth=1.8, label=name
+        )
         ax.fill_between(times, lower, upper, color=colour, alpha=0.2, linewidth=0)
     band = Patch(color=GREY if do else BLUE, alpha=0.2, label=f"{options.get('level', 0.9):.0%} interval")
     legend_below(ax, [*keys, band], columns=4)

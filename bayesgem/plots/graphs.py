@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from bayesgem.display import short
 from bayesgem.errors import InputError
@@ -183,17 +183,20 @@ def edge_map(fit: Any, ax: Axes | None = None, *, lag: int | None = None) -> Axe
     signed = pair_table(fit) if lag is None else lag_table(fit).loc[lambda edges: edges["lag"] == lag]
     signs = signed.pivot(index="cause", columns="effect", values="sign").reindex_like(matrix).fillna(0).to_numpy()
     n, names, values = len(matrix), list(matrix.index), matrix.to_numpy()
-    side = max(2.6, min(0.45 * n, 3.9 + 0.13 * n, 14)) + 0.07 * min(max(map(len, names)), 50)
-    ax = new_axes(ax, side + 1.7, side + 0.6)
+    side, for_names = max(2.8, min(0.45 * n, 3.9 + 0.13 * n, 14)), 0.07 * min(max(map(len, names)), 50)
+    ax = new_axes(ax, side + for_names + 2, side + for_names + 0.6)
     top = (values.max() or 1) if quantity.startswith("strength") else 1
-    for sign in (0, 1, -1):
-        shades = LinearSegmentedColormap.from_list("", ["white", _SIGNS[sign][1]])
+    breadth = 0.17 / min(side, ax.bbox.height / ax.figure.dpi)
+    for place, sign in enumerate((0, 1, -1)):
+        meaning, colour, _ = _SIGNS[sign]
+        shades = LinearSegmentedColormap.from_list("", ["white", colour])
         own = np.ma.masked_where((signs != sign) & bool(sign), values)
-        ax.imshow(own, cmap=shades, vmin=0, vmax=top, interpolation="nearest")
-    bar = ax.figure.colorbar(ax.images[0], cax=ax.inset_axes((1.03, 0, 0.035, 1)), label=quantity)
+        image = ax.imshow(own, cmap=shades, vmin=0, vmax=top, interpolation="nearest")
+        bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03 + place * breadth, 0, breadth, 1)), ticks=[])
+        bar.ax.text(0.55, 0.02 * top, meaning, rotation=90, ha="center", va="bottom", fontsize=FONT_SIZE - 1)
+    bar.set_ticks(ticker.MaxNLocator(5))
+    bar.set_label(quantity)
     bar.ax.tick_params(labelsize=FONT_SIZE)
-    keys = [Patch(color=colour, label=meaning) for meaning, colour, _ in _SIGNS.values()]
-    ax.legend(handles=keys, ncols=3, frameon=False, fontsize=FONT_SIZE, loc="lower center", bbox_to_anchor=(0.5, 1))
     name_rows(ax, names, max_lines=1)
     is_short = max(map(len, names)) <= (3 if n < 25 else 2)
     ax.set_xticks(range(n), wrapped_names(names, 50, 1), rotation=0 if is_short else 90, **plain())

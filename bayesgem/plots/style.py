@@ -97,6 +97,8 @@ def time_axis(ax: Axes, times: Any) -> np.ndarray:
         locator = dates.AutoDateLocator(minticks=3, maxticks=8)
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         index = index.tz_localize(None)
+    else:
+        ax.xaxis.set(major_locator=ticker.MaxNLocator(7, steps=[1, 2, 5, 10]), major_formatter="{x:.10g}")
     return index.to_numpy()
 
 
@@ -146,6 +148,15 @@ def interval_rows(ax: Axes, table: pd.DataFrame, colour: str = BLUE, shift: floa
     ax.hlines(rows, table["lower"], table["upper"], color=colour, alpha=0.4, linewidth=5)
     ax.plot(table["mean"], rows, "o", color=colour, markersize=5, clip_on=False)
     ax.grid(axis="y", color=GREY, linewidth=0.3, alpha=0.6)
+
+
+def share_column(ax: Axes, shares: Sequence[Any], heading: str) -> None:
+    """Write each row's shares, one from each of the sequences, to the right of the axes."""
+    texts = [" \u2192 ".join("-" if pd.isna(own) else f"{own:.0%}" for own in row) for row in zip(*shares, strict=True)]
+    side = ax.secondary_yaxis("right")
+    side.set_yticks(range(len(texts)), texts)
+    side.set_ylabel(heading, fontsize=FONT_SIZE + 1)
+    side.tick_params(length=0, labelsize=FONT_SIZE)
 
 
 def has_columns(table: object, *columns: str) -> bool:

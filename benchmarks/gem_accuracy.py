@@ -130,7 +130,7 @@ def independent_logs(seed: int) -> dict[str, bg.EventLog]:
     }
 
 
-def guards(seeds: range) -> None:
+def nulls(seeds: range) -> None:
     false = pd.DataFrame(
         [{name: len(bg.fit_gem(log).edges) for name, log in independent_logs(seed).items()} for seed in seeds]
     )
@@ -148,14 +148,14 @@ def power(seeds: range) -> None:
         scores.append(f1_of(bg.fit_gem(log), first))
         fit = bg.fit_gem(simulate.events(trigger, n_streams=5, duration=1000, seed=seed))
         found.append(fit.edge_probabilities.loc["A", "B"] > 0.5)
-        active = fit.rates[(fit.rates["effect"] == "B") & fit.rates["state"].map(lambda state: "A" in state)]
-        errors.append(abs(np.log(np.average(active["mean"], weights=active["duration"]) / 10)) if found[-1] else np.inf)
+        response = fit.response("A", "B")
+        errors.append(abs(np.log(np.interp(0.25, response["delay"], response["mean"]) / 10)) if found[-1] else np.inf)
     figures = {
         "F1 on model 1, 10 uneven streams": np.mean(scores),
         "share of rare triggers found (ratio 1000)": np.mean(found),
         "worst factor of their rates": np.exp(max(errors)),
     }
-    print_table(pd.Series(figures).rename_axis("what").reset_index(name="value"), "Power under the guards")
+    print_table(pd.Series(figures).rename_axis("what").reset_index(name="value"), "Power")
 
 
 def held_out(seeds: range) -> None:
@@ -187,9 +187,10 @@ def alarm_scores(fit: bg.GEMFit, name: str) -> dict[str, float]:
     off_diagonal = ~np.eye(len(fit.labels), dtype=bool)
     truth = truth_matrix(fit, pd.read_csv(DATA / "events" / name / "truth.csv", dtype=str))[off_diagonal]
     probability = fit.edge_probabilities.to_numpy()[off_diagonal]
+    place = fit.ranking.reset_index().pivot_table("index", "cause", "effect").to_numpy()[off_diagonal]
     return {
         "F1": f1(probability > 0.5, truth),
-        "AUROC": auroc(probability, truth),
+        "AUROC": auroc(-place, truth),
         "complete graph": f1(truth | True, truth),
     }
 
@@ -207,7 +208,7 @@ def alarms(seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (paper, random_models, coverage, guards, power, held_out, alarms)}
+    sections = {f.__name__: f for f in (paper, random_models, coverage, nulls, power, held_out, alarms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
     parser.add_argument("--first-seed", type=int, default=500)

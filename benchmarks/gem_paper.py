@@ -7,7 +7,6 @@ Knowledge Augmentation" (AAAI 2023). Self-loops are scored. Name sections to run
 """
 
 import argparse
-import warnings
 from collections.abc import Iterable
 from itertools import product
 
@@ -162,7 +161,6 @@ def main() -> None:
     asked = parser.parse_args().sections or list(sections)
     if unknown := set(asked) - set(sections):
         parser.error(f"unknown section {min(unknown)!r}; choose from {', '.join(sections)}")
-    warnings.simplefilter("ignore", bg.DataWarning)  # Some patients take insulin at fixed hours.
     for name in asked:
         sections[name]()
 

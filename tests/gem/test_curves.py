@@ -11,8 +11,11 @@ from numpyro.infer import SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.util import log_density
 from scipy import stats
+from scipy.special import gammaln, logsumexp
 
 import bayesgem as bg
+from bayesgem.gem.model.priors import MEANS, WEIGHTS
+from bayesgem.gem.search.partitions import log_gain
 from tests.gem.cascades import cascade, edges_of, poisson_rows, read
 
 SEEDS = range(10)
@@ -201,3 +204,12 @@ def test_curves_with_every_baseline_come_back_from_a_file_and_a_pickle(tmp_path)
             pd.testing.assert_frame_equal(getattr(other, name), getattr(first, name))
         pd.testing.assert_frame_equal(other.forecast(first.log, 5, draws=50), first.forecast(first.log, 5, draws=50))
         assert (other.log_likelihood(first.log), repr(other)) == (first.log_likelihood(first.log), repr(first))
+
+
+@pytest.mark.parametrize(("count", "expected"), [(0, 2.0), (3, 1e-5), (19, 4.0), (20, 4.0), (7.5, 30.0), (900, 700.0)])
+def test_the_evidence_for_a_factor_is_a_mixture_of_negative_binomials(count, expected):
+    shape = gammaln(count + 1) + count * np.log(MEANS) - (count + 1) * np.log1p(MEANS * expected)
+    assert log_gain(count, expected, 0.0) == pytest.approx(logsumexp(shape, b=WEIGHTS) + expected)
+    if count == int(count):
+        mixed = logsumexp(stats.geom.logpmf(count + 1, 1 / (1 + MEANS * expected)), b=WEIGHTS)
+        assert log_gain(count, expected, 0.0) == pytest.approx(mixed - stats.poisson.logpmf(count, expected))

@@ -7,6 +7,7 @@ from scipy import stats
 from bayesgem import ConvergenceWarning, DataWarning, InputError, LessLikely, MoreLikely
 from bayesgem.gem.inference import inference_data, samplers
 from bayesgem.gem.inference.sampling import sample
+from bayesgem.gem.model import posterior
 from bayesgem.gem.reports import rate_table
 from tests.gem.label_models import PAIRS, label_model, pair_quadrature, uneven_counts
 
@@ -132,3 +133,11 @@ def test_an_oversized_log_likelihood_is_left_out(monkeypatch):
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         draw(label_model([3], [4]), **options)
+
+
+def test_thousands_of_streams_are_drawn_without_a_chain_and_agree_with_one(monkeypatch):
+    count, duration = uneven_counts(np.random.default_rng(0), [1.0, 0.001, 0.4, 0.0], 3200, 1, scale=1)
+    quick = draw(label_model(count, duration, streams=2.0))
+    monkeypatch.setattr(posterior, "_MANY_SPELLS", 10**9)
+    assert quick.attrs["min_ess"] == 4000
+    assert_agrees_with_the_table(quick, label_model(count, duration, streams=2.0))

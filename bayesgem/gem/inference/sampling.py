@@ -30,7 +30,7 @@ _COMBINE: dict[str, Any] = {
     "step_size": np.min,
 }
 # The streams' multipliers are renewed less often beyond this cost, but at least once in so many draws.
-_COST_PER_DRAW, _LONGEST_STRIDE = 100_000, 5
+_COST_PER_DRAW, _LONGEST_STRIDE = 40_000, 10
 _LEAST_ESS_PER_CHAIN = 25
 _MOST_R_HAT = 1.05
 
@@ -65,7 +65,7 @@ def sample(
     stats = {"diverging": np.zeros((chains, draws), bool)}
     if method == "nuts":
         stats = {name: combine([run.stats[name] for run in runs], axis=0) for name, combine in _COMBINE.items()}
-    is_chain = [method == "nuts" or (method == "auto" and not model.posterior.is_conjugate) for model in models]
+    is_chain = [method == "nuts" or (method == "auto" and _needs_a_chain(model)) for model in models]
     report = _diagnose(models, posterior, is_chain, int(stats["diverging"].sum()), all(run.settled for run in runs))
     # A netCDF attribute holds no integer beyond 64 bits.
     return to_inference_data(
@@ -82,6 +82,10 @@ def _draw(
         return [], prior
     chain = sampler(model.posterior, min(model.posterior.cost // _COST_PER_DRAW + 1, _LONGEST_STRIDE))
     return [np.stack([chain(draws, rng) for _ in range(chains)])], prior
+
+
+def _needs_a_chain(model: LabelModel) -> bool:
+    return not (model.posterior.is_conjugate or model.posterior.is_near_normal)
 
 
 def _batches(models: Sequence[LabelModel]) -> Iterator[list[LabelModel]]:

@@ -1,9 +1,9 @@
 """Quick posterior draws of one label's parameters, without JAX.
 
-A conjugate label is drawn exactly. Otherwise each event that several triggers share is given to one of them, and a
-Gibbs sampler draws each Gamma conditional, with slice steps for the parameters that a penalty touches. Two kinds of
-joint move keep it mixing: rates that a strong penalty ties together move together, and a Metropolis step runs along
-the ridges on which parameters trade against each other.
+A conjugate label is drawn exactly, and one of thousands of uneven streams from Laplace's approximation. Otherwise each
+event that several triggers share is given to one of them, and a Gibbs sampler draws each Gamma conditional, with slice
+steps for the parameters that a penalty touches. Two kinds of joint move keep it mixing: rates that a strong penalty
+ties together move together, and a Metropolis step runs along the ridges on which parameters trade against each other.
 """
 
 from collections.abc import Callable
@@ -43,6 +43,8 @@ def sampler(posterior: Posterior, stride: int = 1) -> Callable[[int, np.random.G
         return lambda size, rng: np.maximum(
             rng.standard_gamma(shape, (size, len(shape))) / duration, kernel.LEAST_VALUE
         )
+    if posterior.is_near_normal and posterior.mode is not None:
+        return posterior.mode.draws
     design, start = posterior.design, np.maximum(posterior.centre, kernel.LEAST_VALUE)
     if posterior.concentration is None:
         size = len(design.monomial_cell)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, ndtr, ndtri
+from scipy.special import gammaincinv, ndtri
 
 from bayesgem.gem.arrays import running
 from bayesgem.gem.model.design import Design, plain_durations
@@ -22,6 +22,7 @@ from bayesgem.gem.model.structure import Structure
 from bayesgem.gem.specification import Specification
 from bayesgem.gem.states.cycle import Cycle
 from bayesgem.gem.states.timeline import Timeline
+from bayesgem.parallel import single_threaded
 
 INTERVAL = (0.05, 0.95)
 Z = float(ndtri(INTERVAL[1]))
@@ -114,6 +115,9 @@ class LabelModel:
 
     @cached_property
     def anchor(self) -> Anchor:
+        return single_threaded(self._find_anchor)
+
+    def _find_anchor(self) -> Anchor:
         structure, parts = self.structure, self.estimate.parts
         layout, beliefs = self.setting.layout(structure), self.setting.asked.beliefs(self.setting.timeline, self.effect)
         design, n_states = layout.design(layout.durations(parts)), len(layout.state_names)
@@ -185,7 +189,7 @@ class LabelModel:
         """The values that predictions use."""
         if self.is_laplace:
             return np.append(self.anchor.point.values, () if self.estimate.parts is None else self.estimate.parts)
-        return self._summary[0]
+        return self.posterior.centre if self.posterior.is_near_normal else self._summary[0]
 
     @property
     def interval(self) -> np.ndarray:
@@ -198,12 +202,7 @@ class LabelModel:
             return sampler(self.posterior, max(size // max(_VISITS // self.posterior.cost, 100), 1))(size, rng)
         mode, parts = self.anchor.mode, self.estimate.parts
         assert mode is not None
-        noise = rng.standard_normal((size, len(mode.root)))
-        # Each parameter's deviation from what the others predict gets the skew of its conditional Gamma.
-        shape = (mode.root**2).sum(axis=1)
-        own = noise @ mode.root.T / np.sqrt(shape)
-        skewed = np.log(np.maximum(gammaincinv(shape, ndtr(own)), 1e-100) / shape) - own / np.sqrt(shape)
-        draws = mode.point.values * np.exp(np.linalg.solve(mode.root.T, noise.T).T + skewed)
+        draws = mode.draws(size, rng)
         if parts is None:
             return draws
         shape = self.anchor.part_counts + self.structure.period
@@ -221,7 +220,7 @@ class LabelModel:
     @cached_property
     def _summary(self) -> np.ndarray:
         """The mean and the interval: in closed form where a posterior is a Gamma, else from draws with a fixed seed."""
-        if self.is_laplace:
+        if self.is_laplace or self.posterior.is_near_normal:
             return np.vstack([self.mean, np.quantile(self.draws(2000, np.random.default_rng(0)), INTERVAL, axis=0)])
         posterior, hinges = self.posterior, self.posterior.inequalities.hinges
         shape, duration = posterior.shape + posterior.likelihood.counts, posterior.rate + posterior.durations

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
-from scipy.special import expit, gammaln
+from scipy.special import expit, gammaincinv, gammaln, ndtr
 
 from bayesgem.compiled import kernel
 from bayesgem.gem.model.design import Design, block_counts, expected_counts, loads, mixed_rates, sure_counts
@@ -114,6 +114,13 @@ class Mode:
         kept, values = free[self.free], point.values[free]
         height = point.log_likelihood + self.shape[free] @ np.log(values) - self.rate[free] @ values
         return replace(self, point=point, free=free, root=_cholesky(self.root[kept] @ self.root[kept].T), height=height)
+
+    def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Normal logarithms, in which each one's deviation from what the others predict is skewed as a Gamma's."""
+        noise, shape = rng.standard_normal((size, len(self.root))), (self.root**2).sum(axis=1)
+        own = noise @ self.root.T / np.sqrt(shape)
+        skewed = np.log(np.maximum(gammaincinv(shape, ndtr(own)), 1e-100) / shape) - own / np.sqrt(shape)
+        return self.point.values * np.exp(np.linalg.solve(self.root.T, noise.T).T + skewed)
 
     @cached_property
     def log_evidence(self) -> float:

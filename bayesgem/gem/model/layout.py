@@ -9,7 +9,7 @@ import numpy as np
 from bayesgem.gem.arrays import ranks, running
 from bayesgem.gem.model.design import Design, cell_products
 from bayesgem.gem.model.structure import KINDS, Profile, Structure
-from bayesgem.gem.model.sweep import clipped, cut_segments, tally_segments
+from bayesgem.gem.model.sweep import clipped, cut_segments, sum_segments, tally_segments
 from bayesgem.gem.states.cycle import Clock, Cycle, place, weighted_ticks
 from bayesgem.gem.states.paths import Path
 from bayesgem.gem.states.summaries import Summary, Trace, trace
@@ -203,8 +203,7 @@ class Layout:
             return rate
         triggers = np.zeros(self.n_parameters)
         triggers[len(self.state_names) : self.n_additive] = values[len(self.state_names) : self.n_additive]
-        parameter, sign = self._changes
-        return rate + np.maximum(running(triggers[parameter] * sign)[self._done], 0)
+        return rate + sum_segments(self._done, *self._changes, triggers)
 
     def factors(self, design: Design, values: np.ndarray) -> np.ndarray:
         """The product of the factors in each segment, given a design without parts."""

@@ -17,6 +17,7 @@ from bayesgem.gem.model.structure import Frailty
 # The MAP is approached through priors with so much more shape, and hinges rounded over so many nats.
 _BARRIERS = 10.0 ** -np.arange(0.5, 7, 1.25)
 _CONDITIONAL_STEPS = 30
+_MANY_SPELLS = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,12 @@ class Posterior:
     @property
     def is_conjugate(self) -> bool:
         return self.is_plain_table and len(self.inequalities.hinges) == 0
+
+    @property
+    def is_near_normal(self) -> bool:
+        """Whether so many streams share the parameters that Laplace's approximation is as good as a chain."""
+        is_large = self.concentration is not None and len(self.design.block_offset) > _MANY_SPELLS
+        return is_large and len(self.inequalities.hinges) == 0 and len(self.shape) <= MOST_PARAMETERS
 
     @property
     def cost(self) -> int:

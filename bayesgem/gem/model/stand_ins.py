@@ -13,7 +13,7 @@ _TYPICAL_SHARE = 0.3
 
 
 def typical_events(timeline: Timeline, cause: str, effect: str) -> float:
-    sizes = len(timeline.history[timeline.labels.index(cause)]), len(timeline.outcomes_of(effect))
+    sizes = len(timeline.history[timeline.index[cause]]), len(timeline.outcomes_of(effect))
     return _TYPICAL_SHARE * max(min(sizes), 1)
 
 

@@ -99,6 +99,17 @@ def _renumber(codes: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def sum_segments(done: np.ndarray, parameter: np.ndarray, sign: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The sum of the values that apply in each segment."""
+    sums, total, made = np.empty(len(done)), 0.0, 0
+    for segment in range(len(done)):
+        while made < done[segment]:
+            total, made = total + sign[made] * values[parameter[made]], made + 1
+        sums[segment] = max(total, 0.0)
+    return sums
+
+
+@kernel
 def tally_segments(
     block: np.ndarray,
     cell: np.ndarray,

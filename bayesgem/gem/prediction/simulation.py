@@ -1,10 +1,10 @@
 """Exact simulation of piecewise-constant event models, for examples, posterior simulation and forecasts."""
 
 import ctypes
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,6 +105,9 @@ class Simulator:
         recent, failures = np.zeros(_MAX_RECENT, np.int64), []
         cache_rate, flat = np.empty((_CACHE_SLOTS, self.n_draws)), [own for label in self.variants for own in label]
 
+        cache_code, cache_row = np.zeros((2, _CACHE_SLOTS), np.int64)
+        rows = itertools.cycle(range(_CACHE_SLOTS))
+
         def look_up(number: int, size: int, slot: int) -> int:
             # An exception cannot pass through compiled code, so it is raised once that has returned.
             try:
@@ -112,13 +115,16 @@ class Simulator:
                     raise InputError(f"A summary would be given more than {_MAX_RECENT:,} events. Use shorter windows.")
                 active = tuple(names[piece] for piece in recent[:size].tolist())
                 state = tuple(sorted(active)) if self.summary is None else self.summary(active)
-                cache_rate[slot, flat[number].rows] = flat[number].rate_of(state) * self.timeline.tick
+                if (row := next(rows)) == 0:
+                    cache_code[:] = 0
+                cache_row[slot] = row
+                cache_rate[row, flat[number].rows] = flat[number].rate_of(state) * self.timeline.tick
             except BaseException as error:
                 failures.append(error)
             return len(failures)
 
         fixed, level = self._covariate_multipliers(streams, level.shape), np.array(level, np.float64, order="C")
-        draws = kernel.Draws(model, values, fixed, level, np.zeros(_CACHE_SLOTS, np.int64), cache_rate, recent)
+        draws = kernel.Draws(model, values, fixed, level, cache_code, cache_row, cache_rate, recent)
         stage = self._stage(streams, is_open, max_events, attempts, keep_events)
         room, is_full, state = min(np.max(max_events), _ROOM // level.shape[2]) + 1, True, rng.bit_generator.state
         while is_full:
@@ -195,7 +201,7 @@ class Simulator:
         """Each input's kind, its cause, and its pieces' bounds, columns and names."""
         found = []
         for cause, windows in windows_by_parent(structure.parents).items():
-            named = zip(pairwise([0.0, *windows]), level_names(cause, windows), strict=True)
+            named = zip(itertools.pairwise([0.0, *windows]), level_names(cause, windows), strict=True)
             kind = kernel.PARENT if self.summary is None else kernel.SUMMARISED
             found.append((kind, cause, [(*bounds, 0, name) for bounds, name in named]))
         for (name, cause), terms in structure.curves.items():
@@ -207,7 +213,10 @@ class Simulator:
             ]
         for profile in structure.profiles:
             if profile.kind != "covariate":
-                pieces = [(*own, column + at, "") for at, own in enumerate(pairwise([-np.inf, *profile.cuts, np.inf]))]
+                pieces = [
+                    (*own, column + at, "")
+                    for at, own in enumerate(itertools.pairwise([-np.inf, *profile.cuts, np.inf]))
+                ]
                 found.append((kernel.AGE if profile.kind == "age" else kernel.DRIFT, structure.effect, pieces))
             column += profile.size
         return found

@@ -78,7 +78,8 @@ class Draws(NamedTuple):
     fixed: np.ndarray  # (draws, streams, labels): the multipliers that never change
     level: np.ndarray  # (draws, streams, labels): those that may be renewed
     cache_code: np.ndarray  # (slots,): a direct-mapped cache of the tables' states ...
-    cache_rate: np.ndarray  # (slots, draws): ... and their rates
+    cache_row: np.ndarray  # (slots,): ... and their rows in `cache_rate`, which fills from the top
+    cache_rate: np.ndarray  # (slots, draws)
     recent: np.ndarray  # where a new state's pieces, or its parents' inputs in order of time, are handed over
 
 
@@ -95,13 +96,13 @@ def simulate_runs(
 
     Returns the counts (draws, streams, labels); each run's end (draws, streams, 2) with whether the cap was its
     cause; the events' run, tick and label, if they are kept; and whether the room ran out, which voids the rest.
-    `look_up(model, size, slot)` fills a row of the cache. The inner functions take no slices of arrays, as counting
+    `look_up(model, size, slot)` fills a slot of the cache. The inner functions take no slices of arrays, as counting
     references to those would take most of the time.
     """
     input_offset, kinds, causes, delays, piece_offset, lowers, uppers, columns, background, first_part = wiring[:10]
     listens, frailty, lattice, closing, ties, edges, run_part, slot_run, speed, block, rounded = wiring[10:]
     history_offset, history, span_offset, spans, streams, forced_delay, forced_label, is_blocked, max_events = stage[:9]
-    model_of, values, fixed, first_level, cache_code, cache_rate, recent = draws
+    model_of, values, fixed, first_level, cache_code, cache_row, cache_rate, recent = draws
     (n_draws, n_streams, n_labels), (group, joint_share, seat, is_single), n_slots = fixed.shape, ties, edges[-1]
     counts, ends = np.zeros((n_draws, n_streams, n_labels), np.int32), np.zeros((n_draws, n_streams, 2))
     kept, n_kept = np.empty((1024, 3)), 0
@@ -180,7 +181,7 @@ def simulate_runs(
         if cache_code[row] != code and look_up(model[label], n_recent, row):
             return np.nan
         cache_code[row] = code
-        return cache_rate[row, draw]
+        return cache_rate[cache_row[row], draw]
 
     def part_multiplier(label: int, draw: int, slot: float) -> float:
         column = first_part[model[label]]
@@ -327,7 +328,10 @@ def simulate_runs(
             span, last_span = span_offset[stream], span_offset[stream + 1]
             now = zero = spans[span, 0] if span < last_span else np.inf
             close, n_made, forced, is_capped = np.inf if rng.random() < streams[stream, 2] else now, 0, 0, False
-            begin_run(stream, draw, now)
+            if now < close:
+                begin_run(stream, draw, now)
+            else:
+                size[:] = past
             while now < close:
                 label, when = 0, np.inf
                 for other in range(n_labels):

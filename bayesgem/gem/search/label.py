@@ -14,6 +14,7 @@ from bayesgem.gem.search.climb import climb, log_posterior
 from bayesgem.gem.search.curves.choices import CurveChoices
 from bayesgem.gem.search.findings import Pair
 from bayesgem.gem.search.graph_prior import GraphPrior, direction_log_odds
+from bayesgem.gem.search.sharing import shared_cdf
 from bayesgem.gem.search.space import SearchSpace
 from bayesgem.gem.search.table.chain import Chain, Target
 from bayesgem.gem.search.table.scores import MarginalScore
@@ -64,8 +65,6 @@ class Progress:
         Its events, and those expected at a multiplier of 1.
     evidence, alone, spread : mapping
         By cause, the log Bayes factor given the other parents and by itself, and `CurveChoices.spread`.
-    for_table : float
-        The log Bayes factor of the table against curves.
     """
 
     state: State
@@ -76,7 +75,6 @@ class Progress:
     spread: Mapping[str, float] = field(default_factory=dict)
     ends: Sequence[float] = ()
     ties: Ties | None = None
-    for_table: float = np.inf
 
     @classmethod
     def of(cls, candidate: Candidate) -> "Progress":
@@ -135,9 +133,8 @@ class LabelSearch:
         space, effect = self.space, self.effect
         # An edge on which the expert has an opinion keeps a prior that data can refute.
         stated = space.asked.mentioned(effect)
-        grids = {
-            cause: space.grid(cause, effect, ends=() if cause in stated else self.lessons.ends) for cause in causes
-        }
+        shared = shared_cdf(self.lessons.ends) if len(self.lessons.ends) else None
+        grids = {cause: space.grid(cause, effect, None if cause in stated else shared) for cause in causes}
         settings = self.lessons.graph_prior, space.timeline.step(effect), space.has_own_grids
         return Target(effect, grids, space.asked.required(effect), MarginalScore(space.beliefs(effect)), *settings)
 

@@ -9,6 +9,7 @@ from bayesgem.gem.model.priors import MEANS, WEIGHTS
 
 # The log prior odds of one more cut at a given place.
 CUT = -2.5
+_FACTORIALS = np.array([math.factorial(n) for n in range(20)], float)
 _ZOOM = np.array([1 / 3, 1 / 10, 1 / 40])
 
 
@@ -35,10 +36,12 @@ def log_gain(count: float, expected: float, concentration: float) -> float:
         rising = math.lgamma(a + count) - math.lgamma(a) - count * math.log(a)
         return rising - (a + count) * math.log1p(expected / a) + expected
     top, mass = -np.inf, 0.0
+    if count < len(_FACTORIALS) and count == int(count):
+        # Whole powers are far quicker than logarithms, and for such counts they cannot overflow.
+        for part in range(len(MEANS)):
+            mass += WEIGHTS[part] / MEANS[part] * (1 / (1 / MEANS[part] + expected)) ** (int(count) + 1)
+        return math.log(mass * _FACTORIALS[int(count)]) + expected
     for part in range(len(MEANS)):
-        if count == 0:
-            top, mass = 0.0, mass + WEIGHTS[part] / (1 + MEANS[part] * expected)
-            continue
         term = -(count + 1) * math.log(1 / MEANS[part] + expected)
         if term > top:
             top, mass = term, mass * math.exp(top - term)

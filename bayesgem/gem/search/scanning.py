@@ -33,11 +33,19 @@ class Measure(NamedTuple):
 
 
 def measure(path: Path, height: np.ndarray, clock: Clock | None, parts: np.ndarray | None) -> Measure:
-    ticks, slot, area, speed = path.end - path.start, height, np.zeros(2), 0.0
+    ticks, slot, area, speed = (path.end - path.start).astype(float), height, np.zeros(2), 0.0
     if clock is not None and parts is not None:
         slot, area, speed = clock.slots(path.start, path.span) % clock.cycle.n_slots, clock.area(parts), clock.speed
         ticks = slots_between(slot, ticks * speed, area) / speed
-    return Measure(path.start, path.end, height, np.append(0.0, np.cumsum(height * ticks)), slot, area, speed)
+    return Measure(path.start, path.end, height, _running_product(height, ticks), slot, area, speed)
+
+
+@kernel
+def _running_product(height: np.ndarray, width: np.ndarray) -> np.ndarray:
+    sums = np.zeros(len(height) + 1)
+    for at in range(len(height)):
+        sums[at + 1] = sums[at] + height[at] * width[at]
+    return sums
 
 
 def integral(along: Measure, ticks: np.ndarray) -> np.ndarray:

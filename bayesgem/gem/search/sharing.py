@@ -4,7 +4,8 @@ effects last.
 Each label or pair is left out of what it is told, so that no evidence is used twice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp, ndtr, softmax
@@ -26,7 +27,7 @@ _BANDWIDTH, _PRIOR_ENDS, _MOST_WEIGHT = 0.8, 1.0, 12.0
 _STREAMS_PER_GROUP = 100
 # A log's labels are mostly curves, mixed, or mostly tables, which are the simpler form.
 _TABLE_SHARES, _TABLE_SHARE_PRIOR = np.array([0.05, 0.5, 0.99]), np.array([0.05, 0.05, 0.9])
-MOST_TABLE_LOG_ODDS = float(logit(_TABLE_SHARES[-1]))
+_MOST_TABLE_LOG_ODDS = float(logit(_TABLE_SHARES[-1]))
 
 
 def first_log_odds(n_labels: int) -> float:
@@ -59,7 +60,7 @@ def _shift_by_row(factor: np.ndarray, common: np.ndarray) -> np.ndarray:
 
 def table_log_odds(evidence: np.ndarray) -> np.ndarray:
     """Each label's prior log odds of being a table, given the other labels' log Bayes factors for that form."""
-    own = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(-MOST_TABLE_LOG_ODDS, 30))[:, None])
+    own = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(-_MOST_TABLE_LOG_ODDS, 30))[:, None])
     return logit(softmax(own.sum(axis=0) - own + np.log(_TABLE_SHARE_PRIOR), axis=1) @ _TABLE_SHARES)
 
 
@@ -70,10 +71,12 @@ def shared_density(octaves: np.ndarray, ends: Sequence[float]) -> np.ndarray:
     return np.interp(octaves, fine, near) / (np.sqrt(2 * np.pi) * _BANDWIDTH) * _weight_per_end(ends)
 
 
-def shared_mass(lower: np.ndarray, upper: np.ndarray, ends: Sequence[float]) -> np.ndarray:
-    """The same between bounds, which are natural logarithms."""
-    below, above = (ndtr((bound[:, None] / np.log(2) - np.log2(ends)) / _BANDWIDTH) for bound in (lower, upper))
-    return (above - below).sum(axis=1) * _weight_per_end(ends)
+def shared_cdf(ends: Sequence[float]) -> Callable[[np.ndarray], np.ndarray]:
+    """Its integral up to the natural logarithm of a delay."""
+    octaves = np.log2(ends)
+    fine = np.linspace(octaves.min() - 5 * _BANDWIDTH, octaves.max() + 5 * _BANDWIDTH, 200)
+    below = ndtr((fine[:, None] - octaves) / _BANDWIDTH).sum(axis=1) * _weight_per_end(ends)
+    return partial(np.interp, xp=fine * np.log(2), fp=below)
 
 
 def _weight_per_end(ends: Sequence[float]) -> float:

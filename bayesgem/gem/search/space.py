@@ -1,6 +1,6 @@
 """What the searches of all labels share: the timeline, the user's wishes, and the grids that follow from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,7 +10,6 @@ from bayesgem.gem.model.beliefs import Beliefs
 from bayesgem.gem.model.layout import Blocks, History, cut_blocks
 from bayesgem.gem.search.candidate import LabelData
 from bayesgem.gem.search.curves.delays import Delays, build_delays
-from bayesgem.gem.search.sharing import shared_mass
 from bayesgem.gem.specification import Specification
 from bayesgem.gem.states.counting import Table, empty_table
 from bayesgem.gem.states.cycle import Cycle
@@ -94,19 +93,19 @@ class SearchSpace:
             self._delays[step] = build_delays(self.timeline, step, self.asked.max_window)
         return self._delays[step]
 
-    def grid(self, cause: str, effect: str, size: int = _GRID_SIZE, ends: Sequence[float] = ()) -> Grid:
-        """A table's candidate windows for an edge, given the `ends` of other labels' effects."""
+    def grid(self, cause: str, effect: str, shared: Callable[[np.ndarray], np.ndarray] | None = None) -> Grid:
+        """A table's candidate windows for an edge, given `shared_cdf` of other labels' effects."""
         asked, step = self.asked, self.timeline.step(effect)
-        size = len(asked.windows) if asked.windows else size if asked.summary is None else _CUSTOM_GRID_SIZE
+        size = len(asked.windows) if asked.windows else _GRID_SIZE if asked.summary is None else _CUSTOM_GRID_SIZE
         if cause not in self._ladders:
             self._ladders[cause] = ladder(self.timeline, cause, asked.windows, asked.max_window)
         rungs = self._ladders[cause]
         if asked.windows is None and step != self.timeline.resolution:
             rungs = rungs.in_steps_of(step)
         grid = pair_grid(self.timeline, cause, effect, rungs, size)
-        if asked.windows or not len(ends):
+        if asked.windows or shared is None:
             return grid
-        mass = grid.mass + shared_mass(grid.lower, grid.upper, ends)
+        mass = grid.mass + shared(grid.upper) - shared(grid.lower)
         return replace(grid, mass=mass / mass.sum())
 
     def table(self, effect: str, exposure: Exposure, windows: Iterable[tuple[str, float]] = ()) -> Table:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from bayesgem.gem.search.findings import Findings
 from bayesgem.gem.search.graph_prior import GraphPrior, LogOdds, posterior_claims, uniform_log_odds
 from bayesgem.gem.search.label import LabelSearch, Lessons, Progress
 from bayesgem.gem.search.sharing import (
-    MOST_TABLE_LOG_ODDS,
     edge_log_odds,
     first_log_odds,
     shared_activity,
@@ -37,6 +35,14 @@ N_STAGES = 5
 _FIRST_ROUNDS, _LATER_ROUNDS = 6, 8
 
 
+class _Rivals(NamedTuple):
+    """A label's curves, where its search for a table stands, and the log Bayes factor of the table."""
+
+    curves: Findings | None
+    table: State
+    for_table: float
+
+
 def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: Map) -> list[Findings]:
     asked, labels = space.asked, space.labels
     odds = uniform_log_odds(labels, first_log_odds(len(labels)) if asked.kappa is None else float(np.log(asked.kappa)))
@@ -47,30 +53,28 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
     progress = map_labels(_explore, labels, space, _with_activity(space, lessons, progress), progress)
     lessons = _with_activity(space, _teach(space, odds, progress), progress)
     graph: Graph = {label: own.state.structure.causes for label, own in zip(labels, progress, strict=True)}
-    found: dict[str, Any] = {}
+    rivals: list[_Rivals] = map_labels(_weigh_forms, labels, (space, graph), lessons, progress)
+    evidence = np.array([own.for_table for own in rivals])
+    tables = np.flatnonzero(evidence + table_log_odds(evidence) > 0).tolist()
+    names, found = [labels[at] for at in tables], [own.curves for own in rivals]
+    graph |= {label: own.estimate.structure.causes for label, own in zip(labels, found, strict=True) if own}
 
-    def run(function: Callable[..., list[Any]], chosen: Sequence[str], shared: Any, starts: Sequence[Any]) -> None:
-        at = [labels.index(label) for label in chosen]
-        results = map_labels(function, chosen, shared, [lessons[own] for own in at], [starts[own] for own in at])
-        found.update(zip(chosen, results, strict=True))
+    def of_tables(values: Sequence[Any]) -> list[Any]:
+        return [values[at] for at in tables]
 
-    run(_choose_forms, labels, (space, graph, True), progress)
-    graph |= {label: own.estimate.structure.causes for label, own in found.items() if isinstance(own, Findings)}
-    evidence = np.array([getattr(own, "for_table", -np.inf) for own in found.values()])
-    tables = list(compress(labels, evidence + table_log_odds(evidence) > 0))
-    # The tables now know more than the curves that stood in for them did.
-    later = [found[label] if label in tables else own for label, own in zip(labels, progress, strict=True)]
+    starts = [own.table for own in of_tables(rivals)]
+    surveyed: list[Progress] = map_labels(_survey_tables, names, (space, graph), of_tables(lessons), starts)
     if tables:
-        taught = _teach(space, odds, [replace(new, ties=old.ties) for new, old in zip(later, progress, strict=True)])
+        # The tables now know more than the curves that stood in for them did.
+        for at, own in zip(tables, surveyed, strict=True):
+            progress[at] = replace(own, ties=progress[at].ties)
+        taught = _teach(space, odds, progress)
         lessons = [replace(new, activity=old.activity) for new, old in zip(taught, lessons, strict=True)]
-    run(_sample_tables, tables, (space, graph, seed, sweeps), [own.state for own in later])
-    run(
-        _choose_forms,
-        [label for label in labels if not isinstance(found[label], Findings)],
-        (space, graph, False),
-        progress,
-    )
-    return list(found.values())
+    states = [own.state for own in surveyed]
+    sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(lessons), states)
+    for at, table in zip(tables, sampled, strict=True):
+        found[at] = table or found[at]
+    return [own for own in found if own]
 
 
 def _graph_prior(space: SearchSpace, odds: LogOdds) -> GraphPrior:
@@ -159,20 +163,15 @@ def _progress_of_curves(candidate: Candidate, curves: CurveChoices) -> Progress:
     )
 
 
-def _choose_forms(
-    shared: tuple[SearchSpace, Graph, bool],
-    effects: Sequence[str],
-    lessons: Sequence[Lessons],
-    progress: Sequence[Progress],
-) -> list[Findings | Progress]:
-    """Finish the labels that keep curves. For the others, return how far the search for their table has come."""
-    space, graph, allows_tables = shared[0], dict(shared[1]), shared[2]
-    found: list[Findings | Progress] = []
+def _weigh_forms(
+    shared: tuple[SearchSpace, Graph], effects: Sequence[str], lessons: Sequence[Lessons], progress: Sequence[Progress]
+) -> list[_Rivals]:
+    space, graph, found = shared[0], dict(shared[1]), []
     for effect, told, before in zip(effects, lessons, progress, strict=True):
-        search = LabelSearch(space, effect, told, graph)
         if (form := space.asked.form_of(effect)) == "table":
-            found.append(_progress_of_table(search, search.resume(before.state)))
+            found.append(_Rivals(None, before.state, np.inf))
             continue
+        search = LabelSearch(space, effect, told, graph)
         curves, state = search.choices(before.spread), before.state
         for cause in curves.limit(told.ceiling):
             state = state._replace(structure=state.structure.without(cause))
@@ -181,15 +180,20 @@ def _choose_forms(
             beyond = zip(space.labels, evidence_beyond(measure_ties(candidate), told.indirect), strict=True)
             for cause in curves.limit({cause: most for cause, most in beyond if np.isfinite(most)}):
                 candidate = candidate.without(candidate.columns_of(cause), candidate.structure.without(cause))
-        table, evidence = (
-            search.rival_table(candidate, curves) if form == "auto" and allows_tables else (candidate, -np.inf)
-        )
-        if evidence + MOST_TABLE_LOG_ODDS > 0:
-            found.append(replace(_progress_of_table(search, table), for_table=evidence))
-            graph[effect] = table.structure.causes
-        else:
-            found.append(conclude_curves(search, candidate, curves, before.alone))
-            graph[effect] = candidate.structure.causes
+        table, evidence = search.rival_table(candidate, curves) if form == "auto" else (candidate, -np.inf)
+        found.append(_Rivals(conclude_curves(search, candidate, curves, before.alone), table.state, evidence))
+        graph[effect] = candidate.structure.causes
+    return found
+
+
+def _survey_tables(
+    shared: tuple[SearchSpace, Graph], effects: Sequence[str], lessons: Sequence[Lessons], states: Sequence[State]
+) -> list[Progress]:
+    space, graph, found = shared[0], dict(shared[1]), []
+    for effect, told, state in zip(effects, lessons, states, strict=True):
+        search = LabelSearch(space, effect, told, graph)
+        found.append(_progress_of_table(search, search.resume(state)))
+        graph[effect] = found[-1].state.structure.causes
     return found
 
 

@@ -89,6 +89,10 @@ class Timeline:
     def labels(self) -> tuple[str, ...]:
         return self.log.labels
 
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {label: at for at, label in enumerate(self.labels)}
+
     @property
     def n_streams(self) -> int:
         return len(self.stream_zero)
@@ -126,7 +130,7 @@ class Timeline:
         return self.resolution if lattice is None else lattice.step
 
     def outcomes_of(self, label: str) -> np.ndarray:
-        return self.outcomes[self.labels.index(label)]
+        return self.outcomes[self.index[label]]
 
     def onsets(self, cause: str, effect: str) -> np.ndarray:
         """The ticks after which the events of a cause act on an effect.
@@ -135,7 +139,7 @@ class Timeline:
         what came before each of them, but for its `leaders`. Otherwise an effect could seem to precede its cause.
         """
         ticks, delay, (step, edge) = (
-            self.history[self.labels.index(cause)],
+            self.history[self.index[cause]],
             self.delay(cause, effect),
             self.edges_of(effect),
         )
@@ -170,7 +174,7 @@ class Timeline:
         """The same for lengths that may reach beyond a stream, such as calendar times."""
         ticks = np.divide(lengths, self.tick)
         whole = np.floor(ticks * (1 + 1e-9)) if self.rounded else np.rint(ticks) + (ticks > 0)
-        return np.clip(whole, -2 * _MAX_TICKS, 2 * _MAX_TICKS).astype(np.int64)
+        return np.minimum(np.maximum(whole, -2 * _MAX_TICKS), 2 * _MAX_TICKS).astype(np.int64)
 
     def span_of(self, ticks: np.ndarray) -> np.ndarray:
         """Return the index of the span that holds each observed tick."""

@@ -61,7 +61,7 @@ class CurveChoices:
         self._rejected: dict[str, float] = {}
         self._curve_prior = cache(delays.log_prior)
         timeline = data.blocks.timeline
-        self.index = {label: at for at, label in enumerate(timeline.labels)}
+        self.index = timeline.index
         self._typical = np.array([data.typical_events(label) for label in timeline.labels])
         self._ticks = timeline.to_ticks(delays.grid)
 

@@ -134,7 +134,7 @@ class LabelSearch:
         # An edge on which the expert has an opinion keeps a prior that data can refute.
         stated = space.asked.mentioned(effect)
         shared = shared_cdf(self.lessons.ends) if len(self.lessons.ends) else None
-        grids = {cause: space.grid(cause, effect, None if cause in stated else shared) for cause in causes}
+        grids = {cause: space.grid(cause, effect, shared=None if cause in stated else shared) for cause in causes}
         settings = self.lessons.graph_prior, space.timeline.step(effect), space.has_own_grids
         return Target(effect, grids, space.asked.required(effect), MarginalScore(space.beliefs(effect)), *settings)
 

@@ -6,6 +6,7 @@ Each label or pair is left out of what it is told, so that no evidence is used t
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp, ndtr, softmax
@@ -71,7 +72,7 @@ def shared_density(octaves: np.ndarray, ends: Sequence[float]) -> np.ndarray:
     return np.interp(octaves, fine, near) / (np.sqrt(2 * np.pi) * _BANDWIDTH) * _weight_per_end(ends)
 
 
-def shared_cdf(ends: Sequence[float]) -> Callable[[np.ndarray], np.ndarray]:
+def shared_cdf(ends: Sequence[float]) -> Callable[..., Any]:
     """Its integral up to the natural logarithm of a delay."""
     octaves = np.log2(ends)
     fine = np.linspace(octaves.min() - 5 * _BANDWIDTH, octaves.max() + 5 * _BANDWIDTH, 200)

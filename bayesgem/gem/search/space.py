@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -93,10 +94,10 @@ class SearchSpace:
             self._delays[step] = build_delays(self.timeline, step, self.asked.max_window)
         return self._delays[step]
 
-    def grid(self, cause: str, effect: str, shared: Callable[[np.ndarray], np.ndarray] | None = None) -> Grid:
+    def grid(self, cause: str, effect: str, size: int = _GRID_SIZE, shared: Callable[..., Any] | None = None) -> Grid:
         """A table's candidate windows for an edge, given `shared_cdf` of other labels' effects."""
         asked, step = self.asked, self.timeline.step(effect)
-        size = len(asked.windows) if asked.windows else _GRID_SIZE if asked.summary is None else _CUSTOM_GRID_SIZE
+        size = len(asked.windows) if asked.windows else size if asked.summary is None else _CUSTOM_GRID_SIZE
         if cause not in self._ladders:
             self._ladders[cause] = ladder(self.timeline, cause, asked.windows, asked.max_window)
         rungs = self._ladders[cause]

@@ -32,7 +32,7 @@ def to_networkx(nodes: Sequence[str], edges: pd.DataFrame) -> "networkx.MultiDiG
 
 
 def to_dot(nodes: Sequence[str], edges: pd.DataFrame) -> str:
-    """Return the graph in Graphviz's DOT language. An edge that lowers its effect's rate ends in a bar."""
+    """Return the graph in Graphviz's DOT language. An edge that clearly lowers a rate ends in a bar."""
     lines = ["digraph {", "  node [shape=box, style=rounded];"]
     lines += [f"  {_dot_string(node)} [label={_dot_string(node.replace('&', '&amp;'))}];" for node in nodes]
     for row in edges.to_dict("records"):
@@ -40,7 +40,7 @@ def to_dot(nodes: Sequence[str], edges: pd.DataFrame) -> str:
             name for name in ("lag", "window", "rate_ratio", "strength", "probability", "stability") if name in row
         ]
         label = "\n".join(f"{name.replace('_', ' ')} {short(row[name])}" for name in shown)
-        head = ", arrowhead=tee" if row.get("rate_ratio", 1) < 1 else ""
+        head = ", arrowhead=tee" if row.get("rate_ratio_upper", 1) < 1 else ""
         lines.append(
             f"  {_dot_string(row['cause'])} -> {_dot_string(row['effect'])} [label={_dot_string(label)}{head}];"
         )

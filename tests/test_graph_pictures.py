@@ -11,6 +11,7 @@ from matplotlib.colors import same_color
 
 import bayesgem as bg
 from bayesgem import plots
+from bayesgem.graphs import to_dot
 from bayesgem.plots.style import BLUE, GREY, ORANGE
 from tests.small_fits import CAUSE, EFFECT, series_frame, small_fit
 
@@ -57,6 +58,14 @@ def test_an_edge_has_no_sign_if_its_ratio_and_its_size_disagree():
     fit = graph_of("ab", [("a", "b", 2, 0.5, 1)])
     fit.ranking[["size", "size_lower", "size_upper"]] = -2.0, -3.0, -1.0
     assert same_color(plots.event_graph(fit).patches[0].get_edgecolor(), GREY)
+
+
+def test_dot_has_a_bar_only_for_a_clear_fall():
+    fit = graph_of("abc", [("a", "b", -1, 0.5, 1), ("a", "c", -0.3, 0.5, 1)])
+    assert ["arrowhead=tee" in line for line in to_dot(fit.labels, fit.edges).splitlines() if "->" in line] == [
+        True,
+        False,
+    ]
 
 
 def test_the_heat_map_shows_only_clear_signs():

@@ -78,7 +78,7 @@ def lay_out(
 def _place(
     graph: nx.DiGraph, nodes: list[int], sizes: np.ndarray, beside: np.ndarray, note: np.ndarray
 ) -> tuple[np.ndarray, dict[tuple[int, int], np.ndarray], np.ndarray]:
-    """Return a connected graph's centres, where each link enters and leaves the layers on its way, and its extent."""
+    """Return a connected graph's centres, where each link leaves and enters the layers, and its extent."""
     layer, across, steps = _layers(sorted((nodes.index(a), nodes.index(b)) for a, b in graph.edges))
     n, n_bends = len(nodes), len(layer) - len(nodes)
     before = np.append(sizes[:, 1] + _CLEARANCE, np.full(n_bends, max(_LANE, 0.6 * note[1]))) / 2
@@ -106,11 +106,11 @@ def _place(
     along = (np.cumsum(depths + gaps) - gaps - depths / 2)[layer]
     onward, lanes = {a: b for a, b in steps if a >= n}, {}
     for a, b in (step for step in steps if step[0] < n):
-        corners = []
+        corners = [(along[a] + depths[layer[a]] / 2 + 1, across[a])]
         while b >= n:
             corners += [(along[b] + side * depths[layer[b]], across[b]) for side in (-0.5, 0.5)]
             b = onward[b]
-        lanes[nodes[a], nodes[b]] = np.reshape(corners, (-1, 2))
+        lanes[nodes[a], nodes[b]] = np.array([*corners, (along[b] - depths[layer[b]] / 2 - 1, across[b])])
     extent = np.array([(depths + gaps).sum() - gaps[-1], (across + after).max()])
     return np.column_stack([along, across])[:n], lanes, extent
 
@@ -155,13 +155,15 @@ def _with_ports(
         first, last = link[::side]
         route = np.vstack([centres[first], lanes[first, last], centres[last]])
         route[:, 1] += side * (link[::-1] in links) * _LANE / 3
-        faces.setdefault((first, 1), []).append((route[1, 1], side, route[0]))
-        faces.setdefault((last, -1), []).append((route[-2, 1], side, route[-1]))
+        faces.setdefault((first, 1), []).append((route[2, 1], side, route[:2]))
+        faces.setdefault((last, -1), []).append((route[-3, 1], side, route[:-3:-1]))
         routes[link] = route[::side]
     for (node, face), ends in faces.items():
         step = min(sizes[node, 1] / (len(ends) + 0.3), 1.5 * port)
         for place, (_, _, end) in enumerate(sorted(ends, key=lambda own: own[:2])):
-            end[:] = centres[node] + (face * (sizes[node, 0] / 2 + 1), step * (place - (len(ends) - 1) / 2))
+            # It runs straight until it has left the layer, in which other nodes may reach further.
+            end[0, 0] += face * (sizes[node, 0] / 2 + 1)
+            end[:, 1] = centres[node, 1] + step * (place - (len(ends) - 1) / 2)
     return routes
 
 

@@ -154,5 +154,5 @@ def test_chains_that_disagree_give_a_warning_and_a_flag():
     twins = simulate.events(WEAK, duration=600).to_frame().query("label != 'C'")
     copies = [twins.query("label == 'A'").assign(label=f"A{number}") for number in range(5)]
     with pytest.warns(bg.ConvergenceWarning, match="disagree"):
-        fit = bg.fit_gem(pd.concat([twins, *copies]), sweeps=1)
+        fit = bg.fit_gem(pd.concat([twins, *copies]), form="table", sweeps=1)
     assert not fit.converged

@@ -27,7 +27,7 @@ class ModelAverage:
         found = {}
         for label, model in self.selected.items():
             others = [
-                (share, LabelModel(self.setting, model.estimate.moved_to(own)))
+                (share, LabelModel(self.setting, model.estimate.moved_to(own), is_alternative=True))
                 for share, own in self.alternatives[label]
             ]
             rest = 1 - sum(share for share, _ in others)

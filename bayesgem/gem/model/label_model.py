@@ -98,12 +98,13 @@ class Anchor(NamedTuple):
 class LabelModel:
     """Everything is worked out when it is first asked for. `stored` stands in where that would take the user's code.
 
-    Parameters are in the order of `Structure`.
+    Parameters are in the order of `Structure`. An alternative to the selected model is not worth a chain for its mean.
     """
 
     setting: Setting
     estimate: Estimate
     stored: tuple[tuple[Hashable, ...], Posterior] | None = None
+    is_alternative: bool = False
 
     @property
     def structure(self) -> Structure:
@@ -189,7 +190,7 @@ class LabelModel:
         """The values that predictions use."""
         if self.is_laplace:
             return np.append(self.anchor.point.values, () if self.estimate.parts is None else self.estimate.parts)
-        return self.posterior.centre if self.posterior.is_near_normal else self._summary[0]
+        return self.posterior.centre if self.is_alternative or self.posterior.is_near_normal else self._summary[0]
 
     @property
     def interval(self) -> np.ndarray:

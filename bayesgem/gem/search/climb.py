@@ -17,7 +17,7 @@ _MAX_ROUNDS = 14
 # A round adds at most this many curves and baselines, each with at least this share of the best one's gain.
 _MOST_NEW, _LEAST_SHARE = 6, 0.1
 # A better shape is worth the time to fit it if it promises this many nats, plus so many per event.
-_LEAST_GAIN, _LEAST_GAIN_PER_EVENT = 0.5, 7e-4
+_LEAST_GAIN, _LEAST_GAIN_PER_EVENT = 0.5, 1.5e-3
 # A part of the structure is fitted without if a rough estimate puts its worth below this many nats.
 _DOUBTFUL = 3.0
 # Whole curves are exchanged only in structures of up to so many terms, where that is quick.

@@ -32,7 +32,7 @@ Map = Callable[..., list[Any]]
 Graph = dict[str, Collection[str]]
 
 N_STAGES = 5
-_FIRST_ROUNDS, _LATER_ROUNDS = 6, 8
+_FIRST_ROUNDS, _LATER_ROUNDS = 4, 4
 
 
 class _Rivals(NamedTuple):

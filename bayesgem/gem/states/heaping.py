@@ -1,4 +1,4 @@
-"""Runs of times that were rounded to the hour or the day in a log of finer ones, as from paper records.
+"""Runs of times that were rounded to the quarter, the hour or the day in a log of finer ones, as from paper records.
 
 Their delays are all whole hours, which a model would take for the sharpest of effects. So each such instant is moved
 to a fixed, arbitrary place within its step: the *dequantisation* that density models use.
@@ -16,7 +16,9 @@ _LEAST_TICKS, _LEAST_INSTANTS = 10, 200
 
 def find_heaps(log: EventLog, tick: float, is_exempt: np.ndarray) -> tuple[float, ...]:
     """The steps on which times heap, longest first. Labels that `is_exempt` keep to steps of their own."""
-    steps = [1.0] if log.time_unit is None else [log.to_length(pd.Timedelta(own)) for own in ("1D", "1h")]
+    steps = (
+        [1.0] if log.time_unit is None else [log.to_length(pd.Timedelta(own)) for own in ("1D", "1h", "30min", "15min")]
+    )
     steps = [step for step in steps if step >= _LEAST_TICKS * tick]
     # By chance, one instant in the cube of the ticks per step is in a run.
     least = [_LEAST_INSTANTS + 2 * log.n_events * (tick / step) ** 3 for step in steps]

@@ -100,7 +100,7 @@ def draw_diagram(
     centred = {"ha": "center", "va": "center", "color": INK, "zorder": 4, "in_layout": False, **plain()}
     for name, (x, y) in zip(names, to_data.transform(flow.centres), strict=True):
         ax.text(x, y, name, fontsize=FONT_SIZE * zoom, **centred)
-    for pair, arrow in sorted(zip(ends, arrows, strict=True), key=lambda own: own[1].width):
+    for pair, arrow in sorted(zip(ends, arrows, strict=True), key=lambda item: item[1].width):
         # The head takes its direction from the last segment, which must be as long as it is.
         curve = np.vstack([curves[pair][:-6], curves[pair][-2 if arrow.bar else -1]])
         patch = replace(arrow, width=arrow.width * zoom).patch(path=Path(curve), transform=transform, zorder=2)
@@ -130,12 +130,14 @@ def _along_the_flow(
     for turn in (np.array([[1, 0], [0, -1]]), np.array([[0, -1], [1, 0]])):
         along, across = np.abs(turn).argmax(axis=1)
         beside = np.array([_LOOP + notes[at, at][across] if (at, at) in notes else 0 for at in range(len(sizes))])
-        own = sizes[:, [along, across]]
-        own[:, 0] = np.maximum(own[:, 0], [notes.get((at, at), (0, 0))[along] - 2 * _LOOP for at in range(len(own))])
-        flow = lay_out(own, beside, links, largest[[along, across]], room[across] / room[along])
+        turned = sizes[:, [along, across]]
+        turned[:, 0] = np.maximum(
+            turned[:, 0], [notes.get((at, at), (0, 0))[along] - 2 * _LOOP for at in range(len(turned))]
+        )
+        flow = lay_out(turned, beside, links, largest[[along, across]], room[across] / room[along])
         routes = {link: route @ turn for link, route in flow.routes.items()}
         found.append((Flow(flow.centres @ turn, flow.sizes @ np.abs(turn), routes), turn[1]))
-    return min(found, key=lambda own: max(0.9, *(own[0].extent / room)))
+    return min(found, key=lambda layout: max(0.9, *(layout[0].extent / room)))
 
 
 def _positions(nodes: Sequence[str], pos: Mapping[Any, Any]) -> np.ndarray:
@@ -186,13 +188,13 @@ def _note_spots(
     """Put each note on its edge where it is clear of the nodes and the notes so far, and then of other edges."""
     centres, sizes, spots = flow.centres, flow.sizes + 14, {}
     for pair in sorted((pair for pair in curves if notes[pair].any()), key=lambda pair: len(curves[pair])):
-        own, size = curves[pair], notes[pair]
+        places, size = curves[pair], notes[pair]
         if pair[0] == pair[1]:
-            own = flow.centres[pair[:1], :] + outward * (_LOOP + (flow.sizes[pair[0]] + size) / 2)
+            places = flow.centres[pair[:1], :] + outward * (_LOOP + (flow.sizes[pair[0]] + size) / 2)
         others = np.vstack([centres, *(curve[::2] for other, curve in curves.items() if other != pair)])
-        from_boxes = (np.abs(own[:, None] - centres) / (sizes + size) * 2).max(axis=2).min(axis=1)
-        from_edges = (np.abs(own[:, None] - others) / size).max(axis=2).min(axis=1)
+        from_boxes = (np.abs(places[:, None] - centres) / (sizes + size) * 2).max(axis=2).min(axis=1)
+        from_edges = (np.abs(places[:, None] - others) / size).max(axis=2).min(axis=1)
         merit = 6 * np.minimum(from_boxes, 1.05) + np.minimum(from_edges, 0.7)
-        spots[pair] = own[(merit - 0.2 * np.abs(np.linspace(-0.5, 0.5, len(own)))).argmax()]
+        spots[pair] = places[(merit - 0.2 * np.abs(np.linspace(-0.5, 0.5, len(places)))).argmax()]
         centres, sizes = np.vstack([centres, spots[pair]]), np.vstack([sizes, size + 2])
     return spots

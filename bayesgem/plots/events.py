@@ -62,8 +62,8 @@ def timeline(
     """
     needs(fit, "labels", "timeline", "an event model")
     log, effect = fit.log, choose(effect, fit.labels, "label")
-    own = np.bincount(log.stream_index[log.label_index == log.labels.index(effect)], minlength=1)
-    stream = log.streams[own.argmax()] if stream is None else choose(stream, log.streams, "stream")
+    counts = np.bincount(log.stream_index[log.label_index == log.labels.index(effect)], minlength=1)
+    stream = log.streams[counts.argmax()] if stream is None else choose(stream, log.streams, "stream")
     part = log.select(stream).between(start, end)
     events, pieces = part.to_frame(), fit.intensity(effect, stream)
     first, last = part.spans["start"].min(), part.spans["end"].max()
@@ -127,7 +127,7 @@ def prior_posterior(fit: Any, effect: str, ax: Axes | None = None, *, samples: A
     model, is_curves = fit._models[fit.labels.index(effect)], fit.forms[effect] == "curves"
     counts, durations = model.counts_and_durations
     shown = np.sort(np.argsort(-(counts if is_curves else durations), kind="stable")[:_MAX_ROWS])
-    prior, posterior = (np.log10(np.maximum(own[:, shown], 1e-300)) for own in _draws(fit, model, samples))
+    prior, posterior = (np.log10(np.maximum(rates[:, shown], 1e-300)) for rates in _draws(fit, model, samples))
     low, high = np.quantile(posterior, 0.01, axis=0).min(), np.quantile(posterior, 0.999, axis=0).max()
     bounds = np.linspace(max(low, high - 8) - 0.7, high + 0.7, 401)
     rates = 10 ** ((bounds[1:] + bounds[:-1]) / 2)
@@ -205,7 +205,9 @@ def _draws(fit: Any, model: Any, samples: Any) -> list[np.ndarray]:
     is_own = np.concatenate([np.full(other.n_rates, other is model) for other in fit._models])
     if samples.posterior["rate"].shape[-1] != len(is_own):
         raise InputError("These samples are not of this fit. Give the result of its sample().")
-    return [own["rate"].to_numpy().reshape(-1, len(is_own))[:, is_own] for own in (samples.prior, samples.posterior)]
+    return [
+        group["rate"].to_numpy().reshape(-1, len(is_own))[:, is_own] for group in (samples.prior, samples.posterior)
+    ]
 
 
 def _state_name(state: Any, is_term: bool) -> str:

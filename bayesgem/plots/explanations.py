@@ -78,8 +78,8 @@ def subject(table: pd.DataFrame) -> str:
 def _waterfall(table: pd.DataFrame, ax: Axes | None) -> Axes:
     is_edge = table["lag"].notna().to_numpy()
     names = [
-        f"{cause}, lag {int(lag)}" if own else f"({cause})"
-        for cause, lag, own in zip(table["cause"], table["lag"], is_edge, strict=True)
+        f"{cause}, lag {int(lag)}" if has_lag else f"({cause})"
+        for cause, lag, has_lag in zip(table["cause"], table["lag"], is_edge, strict=True)
     ]
     parts = pd.Series(table["contribution"].to_numpy(float), names)
     causes = _with_the_rest(parts[is_edge].sort_values(key=abs, ascending=False), "other cause")
@@ -102,7 +102,7 @@ def _causes(table: pd.DataFrame, ax: Axes | None) -> Axes:
     events, label = table[["stream", "time"]].drop_duplicates(), table["label"].iloc[0]
     names = table["cause"].astype(object)
     if len(events) == 1:
-        delays = (table["time"] - table["cause_time"]).map(lambda own: f"{short(own)} before", na_action="ignore")
+        delays = (table["time"] - table["cause_time"]).map(lambda delay: f"{short(delay)} before", na_action="ignore")
         names = names + ", " + delays.astype(object).fillna("other events")
         title = f"What led to {label} in stream {events['stream'].iloc[0]} at {_moment(events['time'].iloc[0])}"
     else:

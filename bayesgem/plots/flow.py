@@ -69,8 +69,8 @@ def lay_out(
     parts = sorted(map(sorted, nx.weakly_connected_components(graph)), key=len, reverse=True)
     placed = [_place(graph.subgraph(part), part, sizes[part], beside[part], note) for part in parts]
     extents = np.array([extent for _, _, extent in placed]) + 2 * _CLEARANCE
-    for part, (own, lanes, _), corner in zip(parts, placed, _pack(extents, shape), strict=True):
-        centres[part] = own + corner
+    for part, (places, lanes, _), corner in zip(parts, placed, _pack(extents, shape), strict=True):
+        centres[part] = places + corner
         routes |= {pair: points + corner for pair, points in lanes.items()}
     return Flow(centres, sizes, _with_ports(links, routes, centres, sizes, port))
 
@@ -132,11 +132,11 @@ def _pack(extents: np.ndarray, shape: float) -> list[tuple[float, float]]:
     """Put parts side by side, and start a new shelf when one is full."""
     breadth = max(extents[:, 1].max(), np.sqrt(shape * extents.prod(axis=1).sum()))
     corners, along, across, depth = [], 0.0, 0.0, 0.0
-    for own in extents:
-        if across + own[1] > breadth:
+    for extent in extents:
+        if across + extent[1] > breadth:
             along, across, depth = along + depth, 0.0, 0.0
         corners.append((along, across))
-        across, depth = across + own[1], max(depth, own[0])
+        across, depth = across + extent[1], max(depth, extent[0])
     return corners
 
 
@@ -160,7 +160,7 @@ def _with_ports(
         routes[link] = route[::side]
     for (node, face), ends in faces.items():
         step = min(sizes[node, 1] / (len(ends) + 0.3), 1.5 * port)
-        for place, (_, _, end) in enumerate(sorted(ends, key=lambda own: own[:2])):
+        for place, (_, _, end) in enumerate(sorted(ends, key=lambda item: item[:2])):
             # It runs straight until it has left the layer, in which other nodes may reach further.
             end[0, 0] += face * (sizes[node, 0] / 2 + 1)
             end[:, 1] = centres[node, 1] + step * (place - (len(ends) - 1) / 2)
@@ -176,4 +176,4 @@ def rounded(corners: np.ndarray, reach: float = np.inf) -> np.ndarray:
         corners = np.array([corners[0], *cuts, corners[-1]])
     travelled = np.append(0, np.cumsum(np.hypot(*np.diff(corners, axis=0).T)))
     even = np.linspace(0, travelled[-1], int(np.clip(travelled[-1] / 2, 12, 400)))
-    return np.column_stack([np.interp(even, travelled, own) for own in corners.T])
+    return np.column_stack([np.interp(even, travelled, axis) for axis in corners.T])

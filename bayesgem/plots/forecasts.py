@@ -68,7 +68,7 @@ def event_forecast(
     history = aligned(fit.log, history)
     stream = choose(stream, history.streams, "stream")
     scenarios = _scenarios(do)
-    tables = [fit.forecast(history.select(stream), horizon, do=own, **options) for _, _, own in scenarios]
+    tables = [fit.forecast(history.select(stream), horizon, do=held, **options) for _, _, held in scenarios]
     ax = new_axes(ax, 7.4, 1.8 + (0.2 + 0.1 * len(tables)) * len(fit.labels))
     for table, (_, colour, _), shift in zip(tables, scenarios, (-0.15, 0.15) if do else (0,), strict=True):
         interval_rows(ax, table, colour, shift)
@@ -115,7 +115,7 @@ def series_forecast(
     single = single_fit(fit, "series_forecast")
     variable = choose(variable, single.variables, "variable")
     history = read_series(single.series if history is None else history, variables=single.variables)
-    tables = [fit.forecast(history, steps, do=own, **options) for _, _, own in _scenarios(do)]
+    tables = [fit.forecast(history, steps, do=held, **options) for _, _, held in _scenarios(do)]
     is_recent = (history.recording_index == history.recording_index[-1]) & (
         history.position > history.position[-1] - max(3 * steps, 40)
     )
@@ -128,8 +128,8 @@ def series_forecast(
     times = np.r_[before[-1:], after]
     keys: list[Any] = ax.plot(before, past.to_numpy(), ".-", color=INK, linewidth=1, markersize=3, label="observed")
     for table, (name, colour, _) in zip(tables, _scenarios(do), strict=True):
-        own = table[table["variable"] == variable]
-        mean, lower, upper = (np.r_[past.iloc[-1], own[column]] for column in ("mean", "lower", "upper"))
+        rows = table[table["variable"] == variable]
+        mean, lower, upper = (np.r_[past.iloc[-1], rows[column]] for column in ("mean", "lower", "upper"))
         keys += ax.plot(
             times, mean, color=colour, linestyle="dashed" if colour == BLUE else "dotted", linewidth=1.8, label=name
         )

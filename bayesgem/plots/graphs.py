@@ -190,8 +190,8 @@ def edge_map(fit: Any, ax: Axes | None = None, *, lag: int | None = None) -> Axe
     for place, sign in enumerate((0, 1, -1)):
         meaning, colour, _ = _SIGNS[sign]
         shades = LinearSegmentedColormap.from_list("", ["white", colour])
-        own = np.ma.masked_where((signs != sign) & bool(sign), values)
-        image = ax.imshow(own, cmap=shades, vmin=0, vmax=top, interpolation="nearest")
+        cells = np.ma.masked_where((signs != sign) & bool(sign), values)
+        image = ax.imshow(cells, cmap=shades, vmin=0, vmax=top, interpolation="nearest")
         bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03 + place * breadth, 0, breadth, 1)), ticks=[])
         bar.ax.text(0.55, 0.02 * top, meaning, rotation=90, ha="center", va="bottom", fontsize=FONT_SIZE - 1)
     bar.set_ticks(ticker.MaxNLocator(5))

@@ -22,7 +22,7 @@ def pair_table(fit: Any) -> pd.DataFrame:
         # The ratio is written on the edge, so it must be as clear as the size. A fit of version 0.1.0 has only that.
         clear = (edges["rate_ratio_lower"] > 1).astype(int) - (edges["rate_ratio_upper"] < 1)
         by_ratio = np.sign(clear.groupby([edges["cause"], edges["effect"]]).sum()).reindex(table.index)
-        sign = sign.fillna(by_ratio).where(lambda own: by_ratio.isna() | (own == by_ratio), 0)
+        sign = sign.fillna(by_ratio).where(lambda by_size: by_ratio.isna() | (by_size == by_ratio), 0)
     in_graph = table.index.isin(edges.set_index(PAIR).index)
     table = table.assign(sign=sign.fillna(0).astype(int) * in_graph, in_graph=in_graph).reset_index()
     return table.assign(magnitude=table["size"].abs() * _units(single, table))
@@ -78,5 +78,5 @@ def _units(fit: Any, table: pd.DataFrame) -> Any:
     """What turns a slope into standard deviations of the effect per standard deviation of the cause."""
     if not hasattr(fit, "series"):
         return 1.0
-    spread = pd.DataFrame(fit.series.values, columns=fit.series.variables).std().where(lambda own: own > 0)
+    spread = pd.DataFrame(fit.series.values, columns=fit.series.variables).std().where(lambda sd: sd > 0)
     return spread[table["cause"]].to_numpy() / spread[table["effect"]].to_numpy()

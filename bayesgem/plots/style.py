@@ -152,7 +152,9 @@ def interval_rows(ax: Axes, table: pd.DataFrame, colour: str = BLUE, shift: floa
 
 def share_column(ax: Axes, shares: Sequence[Any], heading: str) -> None:
     """Write each row's shares, one from each of the sequences, to the right of the axes."""
-    texts = [" \u2192 ".join("-" if pd.isna(own) else f"{own:.0%}" for own in row) for row in zip(*shares, strict=True)]
+    texts = [
+        " \u2192 ".join("-" if pd.isna(share) else f"{share:.0%}" for share in row) for row in zip(*shares, strict=True)
+    ]
     side = ax.secondary_yaxis("right")
     side.set_yticks(range(len(texts)), texts)
     side.set_ylabel(heading, fontsize=FONT_SIZE + 1)

@@ -16,8 +16,8 @@ def observed(fit: Any, series: Series, variable: str) -> pd.Series:
     if fit.kinds[variable] == "categorical":
         raise InputError(f"{quoted(variable)} is categorical, and this picture needs numbers. Use plots.response.")
     values, fitted = (
-        own.values[:, own.variables.index(variable)]
-        for own in (series.with_categories(fit.series.categories), fit.series)
+        data.values[:, data.variables.index(variable)]
+        for data in (series.with_categories(fit.series.categories), fit.series)
     )
     if fit.kinds[variable] == "binary":
         values = (values - np.nanmin(fitted)) / (np.nanmax(fitted) - np.nanmin(fitted))

@@ -2,7 +2,7 @@
 
     python -m benchmarks.dbn_accuracy [SECTION ...] [--seeds N] [--first-seed S]
 
-The sections published, simulated, lorenz, fmri and real read the public data; the others simulate their own.
+The sections published, simulated, lorenz, fmri, real and stability read the public data; the others simulate their own.
 """
 
 import argparse
@@ -16,33 +16,39 @@ import pandas as pd
 import scipy.stats
 
 import bayesgem as bg
+from bayesgem.simulate.recorded import KINDS as RECORDED
 from bayesgem.simulate.series import lorenz96, random_dbn
 from benchmarks.common import DATA, print_table
 
 SERIES = DATA / "series"
 PUBLISHED = {"l1": 0.005, "l2": 0.01, "threshold": 0.3}
 KINDS = ("additive", "index", "poisson")
+MAX_LAGS = {
+    "rivers": 2,
+    "danube": 2,
+    "web_server": 3,
+    "medical": 2,
+    "dream3_ecoli1": 2,
+    "dream3_yeast1": 2,
+    "finance": 3,
+}
 
 
 def load(folder: Path) -> tuple[bg.Series, pd.DataFrame]:
-    return bg.read_series(folder / "series.csv"), pd.read_csv(folder / "truth.csv")
+    return bg.read_series(next(folder.glob("series.csv*"))), pd.read_csv(
+        folder / "truth.csv", dtype={"cause": str, "effect": str}
+    )
 
 
 def f1(fit: bg.DBNFit, truth: pd.DataFrame, **options: bool) -> float:
     return bg.compare(fit.edges, truth, **options)["f1"]
 
 
-def f1_at_best_threshold(fit: bg.DBNFit, truth: pd.DataFrame) -> float:
-    table = fit.strengths.to_dataframe().reset_index()
-    return max(bg.compare(table[table.strength > cut], truth)["f1"] for cut in np.arange(0.05, 1.5, 0.05))
-
-
 def auroc(fit: bg.DBNFit, truth: pd.DataFrame) -> float:
-    """For the summary graph without self-loops, with each pair scored by its strongest lag."""
-    pairs = fit.strengths.max("lag").to_dataframe().reset_index().query("cause != effect")
-    true = pairs.set_index(["cause", "effect"]).index.isin(list(zip(truth.cause, truth.effect, strict=True)))
-    wins = scipy.stats.mannwhitneyu(pairs.strength[true], pairs.strength[~true]).statistic
-    return wins / (true.sum() * (~true).sum())
+    """Of the order of ``ranking``, without self-loops."""
+    pairs = fit.ranking.query("cause != effect").set_index(["cause", "effect"]).index
+    true, places = pairs.isin(list(zip(truth.cause, truth.effect, strict=True))), np.arange(len(pairs))
+    return scipy.stats.mannwhitneyu(places[~true], places[true]).statistic / (true.sum() * (~true).sum())
 
 
 def with_mean(rows: list[dict]) -> pd.DataFrame:
@@ -76,15 +82,63 @@ def simulated(seeds: range) -> None:
     print_table(with_mean(rows), "Series from the authors' simulators")
 
 
-def fresh(seeds: range) -> None:
-    for n_rows in (200, 5000):
-        rows = []
-        for kind in KINDS:
-            cases = [random_dbn(kind, n_rows=n_rows, seed=seed) for seed in seeds]
-            ours = [f1(bg.fit_dbn(series, max_lag=3), truth) for series, truth in cases]
-            best = [f1_at_best_threshold(bg.fit_dbn(series, max_lag=3, **PUBLISHED), truth) for series, truth in cases]
-            rows.append({"kind": kind, "F1": np.mean(ours), "published settings, best threshold": np.mean(best)})
-        print_table(with_mean(rows), f"Ten variables, {n_rows} rows, {len(seeds)} seeds")
+def recorded(seeds: range) -> None:
+    rows = []
+    for kind in RECORDED:
+        cases = [random_dbn(kind, n_variables=6, max_lag=2, seed=seed) for seed in seeds]
+        fits = [(bg.fit_dbn(series), truth) for series, truth in cases]
+        scores = [(f1(*own), f1(*own, by_lag=False, self_loops=False)) for own in fits]
+        rows.append({"kind": kind, **dict(zip(("F1 per lag", "F1 of pairs"), np.mean(scores, axis=0), strict=True))})
+    print_table(with_mean(rows), f"Six variables, 1000 rows, max_lag chosen too, {len(seeds)} seeds")
+
+
+def rows(seeds: range) -> None:
+    table = []
+    for kind in KINDS:
+        cases = [random_dbn(kind, n_variables=6, n_rows=60_000, max_lag=2, seed=seed) for seed in seeds]
+        table.append(
+            {"kind": kind}
+            | {
+                f"{n:,}": np.mean([f1(bg.fit_dbn(series[:n], max_lag=2), truth) for series, truth in cases])
+                for n in (3000, 15_000, 60_000)
+            }
+        )
+    print_table(with_mean(table), f"F1 by the number of rows; six variables, {len(seeds)} seeds")
+
+
+def calibration(seeds: range) -> None:
+    tables = []
+    for kind in KINDS:
+        for seed in seeds:
+            series, truth = random_dbn(kind, n_rows=300, seed=seed)
+            chances = bg.fit_dbn(series, max_lag=3).edge_probabilities.to_series()
+            true = chances.index.isin(truth.set_index(["lag", "cause", "effect"]).index)
+            tables.append(pd.DataFrame({"probability": chances.to_numpy(), "true": true}).query("probability > 0.1"))
+    edges = pd.concat(tables, ignore_index=True)
+    bins = edges.groupby(pd.cut(edges["probability"], [0.1, 0.3, 0.5, 0.7, 0.9, 1.01]), observed=True)
+    table = bins.mean().assign(edges=bins.size()).reset_index(drop=True)
+    error = np.average((table["probability"] - table["true"]).abs(), weights=table["edges"])
+    print_table(table, f"Ten variables, 300 rows, {len(seeds)} seeds per simulator: calibration error {error:.3f}")
+
+
+def stability(seeds: range) -> None:
+    sets = {kind: (random_dbn(kind, seed=seeds[0])[0], 3) for kind in KINDS}
+    sets |= {name: (load(SERIES / name)[0], MAX_LAGS[name]) for name in ("rivers", "web_server")}
+    rows = []
+    for name, (series, max_lag) in sets.items():
+        first, second = (
+            bg.fit_dbn(series, max_lag=max_lag, seed=seed).edge_probabilities.to_series() for seed in (0, 1)
+        )
+        moves = (first - second).abs()[np.maximum(first, second) > 0.5]
+        rows.append(
+            {
+                "data": name,
+                "edges": len(moves),
+                "largest move": (first - second).abs().max(),
+                "share above 0.3": np.mean(moves > 0.3),
+            }
+        )
+    print_table(pd.DataFrame(rows), "Probabilities under two seeds; the edges are those above 0.5 under either")
 
 
 def lorenz(seeds: range) -> None:
@@ -113,16 +167,13 @@ def fmri(seeds: range) -> None:
 
 def real(seeds: range) -> None:
     rows = []
-    for name, max_lag in (("web_server", 3), ("rivers", 2), ("air_quality", 3)):
-        series = bg.read_series(SERIES / name / "series.csv")
-        started = time.perf_counter()
+    for name, max_lag in MAX_LAGS.items():
+        series, truth = load(SERIES / name)
+        started = time.process_time()
         fit = bg.fit_dbn(series, max_lag=max_lag)
-        row = {"data": name, "seconds": time.perf_counter() - started, "edges": len(fit.edges)}
-        if (SERIES / name / "truth.csv").exists():
-            truth = pd.read_csv(SERIES / name / "truth.csv")
-            row |= {"F1": f1(fit, truth, self_loops=False), "AUROC": auroc(fit, truth)}
-        rows.append(row | {"converged": fit.converged})
-    print_table(pd.DataFrame(rows), "Measured series, summary graph without self-loops")
+        row = {"data": name, "CPU seconds": time.process_time() - started, "edges": len(fit.edges)}
+        rows.append(row | {"F1": f1(fit, truth, by_lag=False, self_loops=False), "AUROC": auroc(fit, truth)})
+    print_table(pd.DataFrame(rows), "Public series, summary graph without self-loops")
 
 
 def null(seeds: range) -> None:
@@ -180,19 +231,12 @@ def missing(seeds: range) -> None:
 
 def forecasts(seeds: range) -> None:
     rows = []
-    for kind in KINDS:
-        row: dict = {"kind": kind}
-        for n_rows in (200, 1000):
-            covered = []
-            for seed in seeds:
-                series, _ = random_dbn(kind, n_rows=n_rows + 100, seed=seed)
-                fit = bg.fit_dbn(series[:n_rows], max_lag=3)
-                for now in range(n_rows, len(series)):
-                    forecast, actual = fit.forecast(series[now - 3 : now], 1), series.iloc[now].to_numpy()
-                    covered.append((forecast["lower"] <= actual) & (actual <= forecast["upper"]))
-            row[f"{n_rows} rows"] = np.mean(covered)
-        rows.append(row)
-    print_table(with_mean(rows), "Coverage of 90% one-step intervals on the 100 rows after those fitted")
+    for kind in (*KINDS, "log_normal", "cycle"):
+        fits = [bg.fit_dbn(random_dbn(kind, n_variables=6, max_lag=2, seed=seed)[0], max_lag=2) for seed in seeds]
+        scores = pd.concat([fit.backtest(5, folds=1) for fit in fits])
+        ratio = (scores["error"] / scores["naive_error"]).mean()
+        rows.append({"kind": kind, "error / naive error": ratio, "coverage": scores["coverage"].mean()})
+    print_table(with_mean(rows), "Backtests of five steps on the later 500 of 1000 rows, with 90% intervals")
 
 
 def lags(seeds: range) -> None:
@@ -208,7 +252,22 @@ def lags(seeds: range) -> None:
 
 SECTIONS = {
     section.__name__: section
-    for section in (published, simulated, fresh, lorenz, fmri, real, null, knowledge, missing, forecasts, lags)
+    for section in (
+        published,
+        simulated,
+        recorded,
+        rows,
+        calibration,
+        stability,
+        lorenz,
+        fmri,
+        real,
+        null,
+        knowledge,
+        missing,
+        forecasts,
+        lags,
+    )
 }
 
 

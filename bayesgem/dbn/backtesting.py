@@ -8,6 +8,7 @@ import pandas as pd
 from bayesgem.arguments import whole_number
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.design import window_ends
+from bayesgem.dbn.devices import run_on_device
 from bayesgem.dbn.encoding import SHORT_RECORDING
 from bayesgem.dbn.fitted import Fitted
 from bayesgem.dbn.pipeline import learn
@@ -17,7 +18,6 @@ from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import Settings
 from bayesgem.errors import InputError
 from bayesgem.messages import counted
-from bayesgem.parallel import run_tasks
 from bayesgem.progress import progress_bar
 
 MAX_FOLDS = 100
@@ -54,7 +54,7 @@ def backtest(
         )
     scores = []
     with progress_bar(len(tasks), "Backtesting", progress) as bar:
-        for own in run_tasks(_score_fold, tasks, n_jobs, is_large=True):
+        for own in run_on_device(_score_fold, tasks, n_jobs):
             scores.append(own)
             bar.update()
     means = np.ma.masked_invalid(np.concatenate(scores, axis=1)).mean(axis=1).filled(np.nan)

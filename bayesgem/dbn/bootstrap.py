@@ -6,10 +6,10 @@ import numpy as np
 
 from bayesgem.arguments import one_of, whole_number
 from bayesgem.dbn import bayesian, published
+from bayesgem.dbn.devices import run_on_device
 from bayesgem.dbn.network import stack
 from bayesgem.dbn.outcome import Member
 from bayesgem.errors import InputError
-from bayesgem.parallel import run_tasks
 from bayesgem.progress import progress_bar
 
 Resampler = bayesian.Resampler | published.Resampler
@@ -57,7 +57,7 @@ def resample(
     seeds, size, members = np.random.SeedSequence(seed).spawn(n), resampler.batch_size, []
     tasks = ((resampler, scheme, seeds[first : first + size]) for first in range(0, n, size))
     with progress_bar(n, "Resampling", progress) as bar:
-        for batch in run_tasks(_learn_batch, tasks, n_jobs, is_large=True):
+        for batch in run_on_device(_learn_batch, tasks, n_jobs):
             members += batch
             bar.update(len(batch))
     return stack(members)

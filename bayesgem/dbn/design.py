@@ -40,6 +40,8 @@ class Design(NamedTuple):
         Those that the data allow, and those of the variables that are exact functions of others.
     notes, cautions : tuple of str
         What was done to the data; the cautions deserve a warning.
+    imputed : float
+        The share of the windows' values that were drawn.
     """
 
     encoding: Encoding
@@ -53,6 +55,7 @@ class Design(NamedTuple):
     exact: np.ndarray
     notes: tuple[str, ...]
     cautions: tuple[str, ...]
+    imputed: float = 0.0
 
     @property
     def n_variables(self) -> int:
@@ -156,6 +159,7 @@ def build_design(series: Series, encoding: Encoding, max_lag: int, seed: int) ->
         possible & False,
         notes,
         (),
+        float(holes.mean()),
     )
     design = _with_slow_sensors(design, np.diff(raw, axis=0, prepend=np.nan) != 0)
     eligible = varying & np.not_equal(encoding.kinds, "categorical")

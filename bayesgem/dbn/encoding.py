@@ -149,7 +149,9 @@ def encode(series: Series, kinds: Mapping[str, str], *, by_recording: bool, find
         elif kinds[name] == "continuous":
             columns.append((variable, 0.0, 1.0))
         else:
-            columns.append((variable, levels[0], variable_kinds.log_width(values)))
+            columns.append(
+                (variable, levels[0], variable_kinds.log_width(values, series.recording_index[~np.isnan(column)]))
+            )
         if find_held and OF_KIND[kinds[name]] == "t":
             held[variable] = variable_kinds.held_share(column)
     owner, origin, width = map(np.array, zip(*columns, strict=True))

@@ -113,7 +113,7 @@ class DBNFit(Forecaster):
         """The most probable graph, strongest edge first. Lag 0 has no cycle.
 
         The columns are cause, effect, lag, strength, probability, slope and direction_undecided. The slope is the
-        average change of the effect per unit of the cause. A lag-0 edge is undecided unless it is nine times as
+        average change of the effect per unit of the cause. A lag-0 edge is undecided unless it is twenty times as
         probable as its reverse. With a given threshold there are no probabilities, and so no direction is decided.
         """
         fitted, outcome = self.fitted, self.fitted.outcome
@@ -411,7 +411,7 @@ class DBNFit(Forecaster):
             resampler: bootstrap.Resampler = single_threaded(bayesian.Resampler.of, search)
         else:
             resampler = single_threaded(
-                published.Resampler.of, published.Penalised(design, self.settings), self.knowledge, outcome
+                published.Resampler.of, published.Penalised(design, self.settings), self.knowledge, outcome, n
             )
         members = bootstrap.resample(resampler, scheme, n, seed, n_jobs, progress)
         if (failures := n - np.sum(members.converged)) > _FEW_FAILURES * n:

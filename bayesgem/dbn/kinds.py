@@ -27,11 +27,13 @@ def find_kinds(series: Series, given: Mapping[str, str]) -> dict[str, str]:
         values = column[~np.isnan(column)]
         if name in given:
             _check_kind(name, given[name], values, name in series.categories)
-        kinds[name] = given.get(name) or _kind_of(values, name in series.categories)
+        kinds[name] = given.get(name) or _kind_of(
+            values, series.recording_index[~np.isnan(column)], name in series.categories
+        )
     return kinds
 
 
-def _kind_of(values: np.ndarray, is_text: bool) -> str:
+def _kind_of(values: np.ndarray, recording: np.ndarray, is_text: bool) -> str:
     n_levels = len(np.unique(values))
     if n_levels <= 2:
         return "binary" if n_levels == 2 else "continuous"
@@ -49,7 +51,7 @@ def _kind_of(values: np.ndarray, is_text: bool) -> str:
     if n_levels <= min(_MOST_CODES, len(values) / 10):
         return "categorical"
     if values.min() >= 0:
-        gains = _log_scales(values)[1]
+        gains = _log_scales(values, recording)[1]
         if gains.max() > _GAIN_OF_A_LOG * len(values) + _CHANCE_GAIN:
             return "positive"
     return "continuous"
@@ -74,25 +76,26 @@ def _check_kind(name: str, kind: str, values: np.ndarray, is_text: bool) -> None
             )
 
 
-def log_width(values: np.ndarray) -> float:
+def log_width(values: np.ndarray, recording: np.ndarray) -> float:
     """The width ``w`` for which ``log(1 + (x - min x) / w)`` varies most evenly. With ``w = min x`` that is a log."""
-    widths, gains = _log_scales(values)
+    widths, gains = _log_scales(values, recording)
     return float(widths[gains.argmax()])
 
 
-def _log_scales(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _log_scales(values: np.ndarray, recording: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Widths, and what each gains over the plain scale in the likelihood of a normal autoregression, as Box and Cox."""
     spread = np.ptp(values)
     excess = (values - values.min()) / spread
     narrowest = max(np.quantile(excess[excess > 0], 0.05), 1e-12)
     widths = np.append(np.geomspace(narrowest, 1, 8), [values.min() / spread] * int(values.min() > 1e-12 * spread))
     scaled = np.vstack([np.log1p(excess / widths[:, None]), excess])
-    log_jacobian = np.append(-np.log(excess + widths[:, None]).sum(axis=1), 0)
+    # The jump from one recording to the next is no step.
+    later = 1 + np.flatnonzero((np.diff(recording) == 0) | (recording[-1] + 1 > len(recording) / 2))
+    log_jacobian = np.append(-np.log(excess[later] + widths[:, None]).sum(axis=1), 0)
     scaled -= scaled.mean(axis=1, keepdims=True)
-    memory = np.vecdot(scaled[:, 1:], scaled[:, :-1]) / np.vecdot(scaled, scaled)
-    log_likelihood = log_jacobian - len(values) / 2 * np.log(
-        (scaled[:, 1:] - memory[:, None] * scaled[:, :-1]).var(axis=1)
-    )
+    now, before = scaled[:, later], scaled[:, later - 1]
+    memory = np.vecdot(now, before) / np.vecdot(before, before)
+    log_likelihood = log_jacobian - len(later) / 2 * np.log((now - memory[:, None] * before).var(axis=1) + 1e-300)
     return widths * spread, log_likelihood[:-1] - log_likelihood[-1]
 
 

@@ -7,9 +7,8 @@ from typing import Any
 from pandas.api.types import is_list_like
 
 from bayesgem.arguments import check_jobs
-from bayesgem.dbn import bayesian
 from bayesgem.dbn.fit import DBNFit
-from bayesgem.dbn.pipeline import learn
+from bayesgem.dbn.pipeline import learn, n_stages
 from bayesgem.dbn.series.reading import read_series
 from bayesgem.dbn.settings import MAX_LAG, checked_settings
 from bayesgem.errors import ConvergenceWarning, DataWarning
@@ -93,7 +92,7 @@ def fit_dbn(
     check_jobs(n_jobs)
     series = read_series(series, **reading)
     statements = resolve(knowledge, series.variables, max_lag=MAX_LAG if settings.max_lag is None else settings.max_lag)
-    with progress_bar(bayesian.N_STAGES, "Fitting", progress) as bar:
+    with progress_bar(n_stages(settings), "Fitting", progress) as bar:
         learned = single_threaded(learn, series, statements, settings, n_jobs, bar.update, _carried(reading))
     for caution in learned.cautions:
         warnings.warn(caution, DataWarning, stacklevel=2)

@@ -116,7 +116,3 @@ def padded_length(length: int, least: int = 64) -> int:
     """Round up to four significant bits, so that data of similar size share compiled code."""
     grain = max(least, 2 ** (length.bit_length() - 4))
     return -(-length // grain) * grain
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"

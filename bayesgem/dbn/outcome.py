@@ -7,6 +7,7 @@ import numpy as np
 from bayesgem.dbn.baselines.calendar import Calendar
 from bayesgem.dbn.baselines.features import Baseline
 from bayesgem.dbn.baselines.terms import KINDS
+from bayesgem.dbn.design import DECISIVE
 from bayesgem.dbn.likelihoods import N_NOISE
 from bayesgem.dbn.network import Network
 
@@ -77,9 +78,9 @@ class Beliefs(NamedTuple):
 
     @property
     def undecided(self) -> np.ndarray:
-        """The lag-0 edges (effect, cause) that are not nine times as probable as their reverse."""
+        """The lag-0 edges (effect, cause) that are not decisively more probable than their reverse."""
         present = self.probability[:, : len(self.probability)]
-        return ~(present > 9 * present.T)
+        return ~(present > np.exp(DECISIVE) * present.T)
 
 
 class Baselines(NamedTuple):

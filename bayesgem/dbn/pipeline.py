@@ -30,6 +30,11 @@ class Learned(NamedTuple):
     cautions: tuple[str, ...]
 
 
+def n_stages(settings: Settings) -> int:
+    """How often `learn` reports progress."""
+    return bayesian.N_STAGES if settings.threshold is None else published.N_STAGES
+
+
 def learn(
     series: Series,
     statements: tuple[EdgeStatement, ...],
@@ -53,8 +58,9 @@ def learn(
         notes += [f"Edges were weighed on a random {MAX_ROWS:,} rows."] * (len(design.rows) > MAX_ROWS)
     else:
         problem = published.Penalised(design, settings)
-        outcome, used = problem.learn(statements), (problem.l1, problem.l2, settings.threshold)
+        outcome, used = problem.learn(statements, on_stage), (problem.l1, problem.l2, settings.threshold)
     fitted = Fitted(series, design.encoding, max_lag, outcome, Training.of(series, design, outcome), reading)
+    on_stage()
     return Learned(fitted, statements, used, (*design.cautions, *series.notes, *design.notes, *notes), design.cautions)
 
 

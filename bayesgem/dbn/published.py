@@ -1,6 +1,6 @@
 """NTS-NOTEARS as published: squared errors, L1 and L2 penalties, and a threshold on the strengths."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,15 +11,17 @@ from bayesgem.dbn import missing
 from bayesgem.dbn.acyclic import permitted_by
 from bayesgem.dbn.constraints import Constraints, EdgeStatement, constraints_of, lags_of, with_lags
 from bayesgem.dbn.design import Design, row_weights
+from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.encoding import SHORT_RECORDING
-from bayesgem.dbn.network import Network, input_strengths, on_cpu, resize, units_in_use
+from bayesgem.dbn.network import Network, input_strengths, resize, units_in_use
 from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings, by_edge
 from bayesgem.dbn.solvers import lagrangian
 from bayesgem.dbn.solvers.lagrangian import Limits, PenalisedFit
-from bayesgem.dbn.solvers.objective import Objective
+from bayesgem.dbn.solvers.objective import Layout, Objective, block_shape
 
+N_STAGES = 3
 # The published settings, which suit a thousand rows. The noise in a gradient falls with the root of their number.
 _L1, _L2, _ROWS = 0.005, 0.01, 1000
 _REQUIRED_STRENGTH = 0.05
@@ -28,7 +30,7 @@ _SMALL_DESIGN = 60_000  # inputs times rows
 # Without offsets, recordings' means vary about as much as their halves differ, or more if values persist.
 _LEVELS_DIFFER = 3.0
 _WIDTHS = (1, 2, 4, 6)  # of resamples' networks; few, so that compiled code is reused
-_BATCH_VALUES = {"cpu": 2**19, "accelerator": 2**27}
+_BATCH_VALUES = {"cpu": 2**21, "accelerator": 2**27}
 
 
 def needs_centring(series: Series) -> bool:
@@ -51,10 +53,11 @@ class Penalised:
         self.l1: PerLag = scaled[0] if settings.l1 is None else settings.l1
         self.l2 = scaled[1] if settings.l2 is None else settings.l2
 
-    def learn(self, statements: Sequence[EdgeStatement]) -> Outcome:
+    def learn(self, statements: Sequence[EdgeStatement], on_stage: Callable[[], object]) -> Outcome:
         design = self.design
         constraints = constraints_of(statements, design)
-        fit = self.fit(constraints)
+        fit = self.fit(constraints, on_stage)
+        on_stage()
         placed = with_lags(statements, design, fit.unordered_strengths + 1e6 * self.graph(fit.network, constraints))
         if placed != list(statements):
             constraints = constraints_of(placed, design)
@@ -75,7 +78,7 @@ class Penalised:
         assert self.settings.threshold is not None
         return (input_strengths(network) > self._by_edge(self.settings.threshold)) | constraints.required
 
-    def fit(self, constraints: Constraints) -> PenalisedFit:
+    def fit(self, constraints: Constraints, on_start: Callable[[], object] = lambda: None) -> PenalisedFit:
         """Fit with a few units, and with all of them only if the few are nearly all in use.
 
         The L1 penalty leaves most variables one or two units, and a unit without weights is a local minimum. So a
@@ -97,6 +100,7 @@ class Penalised:
             if units_in_use(start) >= width - 1:
                 start = self.start(limits, hidden[0])
                 objective = self.objective(constraints, start)
+        on_start()
         (fit,) = lagrangian.fit_penalised(objective, start, limits, solver, schedule)
         if not is_small or units_in_use(fit.network) < _FEW_UNITS - 1:
             return fit
@@ -139,15 +143,26 @@ def _with_level_noise(design: Design, seed: int) -> np.ndarray:
     return windows + np.tile(errors[:, design.recording], (design.max_lag + 1, 1))
 
 
+def batch_size(layout: Layout, n_rows: int, n: int) -> int:
+    """How many of ``n`` resamples fit the memory budget together. It does not depend on the workers."""
+    # Each holds its rows' weights, a block's activations with their gradients, and its solver's history.
+    per_unit = 3 * block_shape(n_rows, layout)[1] + 60 * layout.n_inputs
+    per_member = layout.n_columns * (n_rows + max(layout.hidden) * per_unit)
+    budget, most = (_BATCH_VALUES["cpu"], 5) if on_cpu() else (_BATCH_VALUES["accelerator"], 100)
+    n_batches = -(-n // int(np.clip(budget // per_member, 1, most)))
+    return -(-n // n_batches)
+
+
 class Resampler(NamedTuple):
     """Runs the penalised fit on batches of resamples, from a start that has no order."""
 
     problem: Penalised
     constraints: Constraints
     start: Network
+    batch_size: int
 
     @classmethod
-    def of(cls, problem: Penalised, statements: Sequence[EdgeStatement], outcome: Outcome) -> "Resampler":
+    def of(cls, problem: Penalised, statements: Sequence[EdgeStatement], outcome: Outcome, n: int) -> "Resampler":
         placed = [
             own if lag < 0 else replace(own, lag=int(lag)) for own, lag in zip(statements, outcome.lags, strict=True)
         ]
@@ -164,15 +179,7 @@ class Resampler(NamedTuple):
             # A unit without weights has no gradient. Each variable gets one back, for any edge of a resample.
             idle = ~start.kernel.any(axis=(1, 2))
             start.weights[0][idle, 0, 0], start.biases[0][idle, 0] = 1.0, 0.0
-        return cls(problem, constraints, start)
-
-    @property
-    def batch_size(self) -> int:
-        """As many resamples as fit the memory budget. It does not depend on the workers, nor do the results."""
-        (n_columns, n_units, n_inputs), n_rows = self.start.kernel.shape, self.problem.windows.shape[1]
-        per_member = n_columns * (max(n_units * min(n_rows, 4096), n_rows) + 30 * n_units * n_inputs)
-        budget, most = (_BATCH_VALUES["cpu"], 5) if on_cpu() else (_BATCH_VALUES["accelerator"], 100)
-        return int(np.clip(budget // per_member, 1, most))
+        return cls(problem, constraints, start, batch_size(Layout.of(start), problem.windows.shape[1], n))
 
     def learn(self, counts: list[np.ndarray], rngs: list[np.random.Generator]) -> list[Member]:
         """One member for each set of row counts. A short batch is filled up, so that it needs no new compilation."""

@@ -7,6 +7,7 @@ import pytest
 
 import bayesgem as bg
 from bayesgem.dbn.bootstrap import Scheme
+from bayesgem.dbn.search import pool
 from tests.dbn.examples import CATCHMENT_EDGES, PUBLISHED, catchment, edge_set, noise, rate
 
 
@@ -83,11 +84,10 @@ def test_resamples_choose_their_own_order(mode):
 @pytest.mark.parametrize(
     ("effect", "knowledge"),
     [
-        (lambda s: s.b + s.a + s.c, ()),
         (lambda s: 0.5 * s.b + s.a**2, ()),
         (lambda s: s.b + s.a, bg.Forbid(cause="b", effect="a")),
     ],
-    ids=["collider", "shape", "statement"],
+    ids=["shape", "statement"],
 )
 def test_what_decides_a_direction(effect, knowledge):
     def holds(seed):
@@ -101,6 +101,13 @@ def test_what_decides_a_direction(effect, knowledge):
         )
 
     assert rate(holds, 5) >= 0.8
+
+
+def test_a_collider_points_the_right_way():
+    """The complete graph fits as well at the cost of one edge, so the odds stay near twenty to one."""
+    fits = [bg.fit_dbn(noise(seed=seed).eval("b = a + b + c"), max_lag=2) for seed in range(10)]
+    assert np.mean([edge_set(fit) == {("a", "b", 0), ("c", "b", 0)} for fit in fits]) >= 0.8
+    assert np.mean([fit.edge_probabilities.sel(lag=0, cause=["a", "c"], effect="b") for fit in fits]) > 0.9
 
 
 def test_hard_statements_hold_in_every_resample(mode):
@@ -173,14 +180,19 @@ def test_workers_change_nothing(fit, ensemble, mode):
     assert not fit.bootstrap(20, seed=1).response("rain", "river").equals(ensemble.response("rain", "river"))
 
 
-def test_a_dask_cluster_gives_the_serial_result():
+def test_a_dask_worker_gives_the_serial_result(monkeypatch):
     distributed = pytest.importorskip("distributed")
-    serial = bg.fit_dbn(catchment(), max_lag=2)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
+    monkeypatch.setattr(pool, "_WORTH_THREADS", 0)
+    serial, results = bg.fit_dbn(catchment(), max_lag=2), []
+    calls = lambda: bg.fit_dbn(catchment(), max_lag=2), lambda: serial.bootstrap(6), lambda: serial.backtest(folds=1)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 2}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        with joblib.parallel_config(backend="dask"):
-            spread = bg.fit_dbn(catchment(), max_lag=2)
-            ensemble = spread.bootstrap(12)
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2
-    pd.testing.assert_frame_equal(spread.edges, serial.edges, check_exact=True)
-    assert_same(ensemble, serial.bootstrap(12))
+        counts = [0]
+        for call in calls:
+            with joblib.parallel_config(backend="dask"):
+                results.append(call())
+            counts += client.run(lambda dask_worker: dask_worker.state.executed_count).values()
+    assert (np.diff(counts) > 0).all()
+    pd.testing.assert_frame_equal(results[0].ranking, serial.ranking, check_exact=True)
+    assert_same(results[1], serial.bootstrap(6, n_jobs=1))
+    pd.testing.assert_frame_equal(results[2], serial.backtest(folds=1, n_jobs=1), check_exact=True)

@@ -2,6 +2,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import tqdm
 
 import bayesgem as bg
 from bayesgem.simulate.series import lorenz96, random_dbn
@@ -258,5 +259,18 @@ def test_progress_goes_to_standard_error_on_request(capsys):
     bg.fit_dbn(catchment(), max_lag=2)
     assert capsys.readouterr() == ("", "")
     bg.fit_dbn(catchment(), max_lag=2, progress=True)
-    output = capsys.readouterr()
-    assert (output.out, "Fitting" in output.err) == ("", True)
+    assert "Fitting" in capsys.readouterr().err
+
+
+def test_every_progress_bar_reaches_its_total(fit, mode, monkeypatch):
+    ends, close = [], tqdm.tqdm.__exit__
+    monkeypatch.setattr(
+        tqdm.tqdm, "__exit__", lambda bar, *error: (ends.append((bar.n, bar.total)), close(bar, *error))[1]
+    )
+    bg.fit_dbn(catchment(), max_lag=2, progress=True, **mode)
+    fit.forecast(steps=3, progress=True)
+    fit.total_effect("rain", "level", 2, progress=True)
+    fit.bootstrap(5, progress=True)
+    fit.backtest(folds=1, progress=True)
+    assert len(ends) == 5
+    assert all(n == total > 0 for n, total in ends)

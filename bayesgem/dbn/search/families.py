@@ -47,9 +47,11 @@ class Sample(NamedTuple):
     def of(cls, design: Design, features: Features, rng: np.random.Generator) -> "Sample":
         """Take all rows, or a random part of a very long series in which the rarely observed come first.
 
-        A row counts for less by the share of the degrees of freedom that its baseline has spent.
+        A row counts for less by the share of the degrees of freedom that its baseline has spent, and twice by the
+        share of imputed inputs: they tell nothing, and the draws add noise of their own.
         """
-        counts, kept = design.observed * (1 - features.spent)[:, None], np.arange(len(design.rows))
+        worth = (1 - features.spent[:, None]) * (1 - design.imputed) ** 2
+        counts, kept = design.observed * worth, np.arange(len(design.rows))
         if len(kept) > MAX_ROWS:
             rarity = np.where(design.observed, design.observed.mean(axis=1, keepdims=True), 1).min(axis=0)
             kept = np.sort(np.argsort(rng.random(len(kept)) * np.sqrt(rarity))[:MAX_ROWS])

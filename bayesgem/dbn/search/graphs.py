@@ -19,6 +19,7 @@ class Scored(NamedTuple):
     candidates: np.ndarray
     gram: np.ndarray
     n_rows: float
+    is_line: bool = False
 
 
 class Orders(NamedTuple):
@@ -49,14 +50,16 @@ class Graphs(NamedTuple):
         n_variables, size = len(families), max(1, *map(len, candidates))
         edges = np.array([[*own, *[-1] * (size - len(own))] for own in candidates])
         grams, first = np.zeros((sum(map(len, families)), size + 1, size + 1)), [0]
-        rows: list[tuple[int, float, float]] = []
+        rows: list[tuple[int, float, float, bool]] = []
         for own, offered in zip(families, edges, strict=True):
             slot = np.full(n_edges + 1, -1)
             slot[offered] = np.arange(size)
             for family in own:
                 if -1 not in (parents := slot[list(family.parents)].tolist()):
                     sampler.spread(family.gram, slot[family.candidates], grams[len(rows)])
-                    rows.append((sum(1 << k for k in parents), family.log_evidence, float(family.n_rows)))
+                    rows.append(
+                        (sum(1 << k for k in parents), family.log_evidence, float(family.n_rows), family.is_line)
+                    )
             first.append(len(rows))
         cause, flat = edges % n_variables, np.where(edges >= 0, 0, -np.inf)
         siblings = ((cause[..., None] == cause[:, None]) & ~np.eye(size, dtype=bool)) @ (1 << np.arange(size))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.likelihoods import LIKELIHOODS
-from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, on_cpu, predictor, take, unflatten
+from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, predictor, take, unflatten
 from bayesgem.dbn.solvers.objective import Layout
 
 _CURVATURE_ROWS = 1024
@@ -55,19 +56,17 @@ class Working(NamedTuple):
     residual: Array
 
 
-def _each(function: Callable[..., Any], batch: Batch, *arguments: Any) -> Any:
+def _each(function: Callable[..., Any], column: Array, *arguments: Any) -> Any:
     """Map over a batch: at once on an accelerator; on a CPU one by one, within its cache and without padding."""
     with jax.default_matmul_precision("highest"):
         if not on_cpu():
-            return jax.vmap(function)(batch, *arguments)
-        shapes = jax.eval_shape(jax.vmap(function), batch, *arguments)
+            return jax.vmap(function)(*arguments)
+        shapes = jax.eval_shape(jax.vmap(function), *arguments)
 
         def step(at: Array, results: Any) -> Any:
-            return jax.tree.map(
-                lambda whole, own: whole.at[at].set(own), results, function(*take((batch, *arguments), at))
-            )
+            return jax.tree.map(lambda whole, own: whole.at[at].set(own), results, function(*take(arguments, at)))
 
-        return jax.lax.fori_loop(0, (batch.column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
+        return jax.lax.fori_loop(0, (column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
 
 
 def _values(one: Batch, weights: Array, rows: Rows, layout: Layout) -> Array:
@@ -97,7 +96,7 @@ def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Arr
         # A new parent may act where the network is steep, or everywhere alike.
         return values, slopes, (1 + jnp.sqrt(jnp.abs(squares) / squares.mean())) / 2
 
-    return _each(of_one, batch)
+    return _each(of_one, batch.column, batch)
 
 
 @functools.partial(jax.jit, static_argnames="likelihood")
@@ -110,20 +109,22 @@ def weigh(
     def of_one(column: Array, noise: Array, predictor: Array) -> tuple[Array, Array, Array, Working]:
         targets, counts = rows.targets[column], rows.counts[column]
 
-        def densities(shift: Array, noise: Array) -> tuple[Array, Array]:
-            return (log_density(targets, predictor + shift, noise, rows.rounding[column]),) * 2
+        def densities(point: Array) -> Array:
+            return log_density(targets, predictor + point[0], point[1:], rows.rounding[column])
 
-        (score, by_noise), values = jax.jacfwd(densities, (0, 1), has_aux=True)(0.0, noise)
+        # Unlike `jax.jacfwd`, this keeps the rows on the last axis, which is several times faster.
+        values, tangent = jax.linearize(densities, jnp.append(0.0, noise))
+        derivatives = jax.vmap(tangent)(jnp.eye(1 + len(noise), dtype=noise.dtype))
+        score, by_noise = derivatives[0], derivatives[1:]
         weight = curvature(targets, predictor, noise, score)
         working = Working(jnp.sqrt(counts * weight), score * jnp.sqrt(counts / weight))
-        return counts @ values, counts @ by_noise, (by_noise.T * counts) @ by_noise, working
+        return counts @ values, by_noise @ counts, (by_noise * counts) @ by_noise.T, working
 
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(of_one)(column, noise, predictors)
+    return _each(of_one, column, column, noise, predictors)
 
 
 @functools.partial(jax.jit, static_argnames="layout")
-def normal_equations(batch: Batch, working: Working, sensitivity: Array | None, rows: Rows, layout: Layout) -> Array:
+def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: Rows, layout: Layout) -> Array:
     """The cross-products of the weighted Jacobian and, last, the residual.
 
     The curvature of a network with several units takes most of the time, and a part of a long series gives it.
@@ -131,8 +132,8 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array | None, 
     stride = max(rows.windows.shape[1] // _CURVATURE_ROWS, 1) if layout.hidden[0] > 1 else 1
     some = jax.tree.map(lambda own: own[..., ::stride], rows._replace(rounding=None))
 
-    def of_one(one: Batch, working: Working, sensitivity: Array | None) -> Array:
-        scale = (working.root if sensitivity is None else working.root * sensitivity)[::stride]
+    def of_one(one: Batch, working: Working, sensitivity: Array) -> Array:
+        scale = (working.root * sensitivity)[::stride]
         parts = [own.reshape(-1, len(scale)) for own in jax.tree.leaves(_by_row(one, some, layout)[1]) if own.size]
         stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None, ::stride]])
         if stride == 1:
@@ -142,7 +143,7 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array | None, 
         )
         return (stride * stacked @ stacked.T).at[-1, :-1].set(gradient)
 
-    return _each(of_one, batch, working, sensitivity)
+    return _each(of_one, batch.column, batch, working, sensitivity)
 
 
 @jax.jit
@@ -176,4 +177,4 @@ def screen(
             ((first * score) @ first.T) ** 2 / ((first * score) ** 2 @ (first**2).T + 1e-9),
         )
 
-    return _each(of_one, batch, working, sensitivity, slopes)
+    return _each(of_one, batch.column, batch, working, sensitivity, slopes)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.likelihoods import N_NOISE
-from bayesgem.dbn.network import STRAIGHT_WEIGHT, WEIGHT_SD, Network, on_cpu, take
+from bayesgem.dbn.network import STRAIGHT_WEIGHT, WEIGHT_SD, Network, take
 from bayesgem.dbn.search import kernels
 from bayesgem.dbn.search.families import Family, Sample
 from bayesgem.dbn.search.kernels import Batch
@@ -17,18 +18,19 @@ INTERCEPT_SD = 5.0
 ROUNDING = 3e-6  # of a sum of squares in single precision
 _CURVE_COST = 1.5  # the log prior odds of a line against each curved network
 _SIZES = (12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
-_ROWS_AT_ONCE = {"cpu": 2**13, "accelerator": 2**20}
-_STEPS = 12
+_ROWS_AT_ONCE = {"cpu": 2**15, "accelerator": 2**20}
 # A fit ends when a step gains less log-likelihood per row than this, plus this share of what it lacks to its rival.
 _TOLERANCE, _HOPE = 3e-4, 0.1
 
 
 def layout_of(sample: Sample, family: Family) -> Layout:
-    size, likelihood = (
-        next(own for own in _SIZES if own >= family.n_inputs),
-        sample.likelihoods[sample.columns[family.effect][0]],
-    )
-    return Layout(1, size, (family.width,), family.network.baseline.shape[1], (str(likelihood),))
+    likelihood, n_features = str(sample.likelihoods[sample.columns[family.effect][0]]), family.network.baseline.shape[1]
+    return Layout(1, _size(family.n_inputs, family.width), (family.width,), n_features, (likelihood,))
+
+
+def _size(n_inputs: int, width: int) -> int:
+    """Padding costs a single unit less than compiling another size would."""
+    return next(own for own in _SIZES if own >= n_inputs and (width > 1 or own != _SIZES[1]))
 
 
 class Stack(NamedTuple):
@@ -54,6 +56,13 @@ class Stack(NamedTuple):
         weights = _by_column(network._replace(kernel=kernel))
         return cls(sample, layout, Batch(columns, inputs, weights, network.straight, noise), first)
 
+    @property
+    def part_size(self) -> int:
+        """The columns that one compiled call takes."""
+        return int(
+            np.clip(_ROWS_AT_ONCE["cpu" if on_cpu() else "accelerator"] // self.sample.rows.windows.shape[1], 1, 128)
+        )
+
     def parts(self) -> list[slice]:
         return list(map(slice, self.first, self.first[1:]))
 
@@ -70,12 +79,12 @@ class Stack(NamedTuple):
     def run(self, function: Callable[..., Any], batch: Batch, *extras: np.ndarray) -> Any:
         """Join the results of ``function(batch, weigh's results, predict's results, *extras)`` on parts of one size."""
         rows, n_columns, results = self.sample.rows, len(batch.column), []
-        size = int(np.clip(_ROWS_AT_ONCE["cpu" if on_cpu() else "accelerator"] // rows.windows.shape[1], 1, 128))
+        size = self.part_size
         whole = jax.tree.map(lambda array: _padded(array, -n_columns % size), (batch, extras))
         whole[0].column[n_columns:] = -1
         for first in range(0, n_columns, size):
             part, others = take(whole, slice(first, first + size))
-            predictions = kernels.predict(part, rows, self.layout)
+            predictions = kernels.predict(part, rows, self.layout.sizes)
             terms = kernels.weigh(part.column, part.noise, predictions[0], rows, self.layout.likelihoods[0])
             results.append(function(part, terms, predictions, *others))
         ends = range(n_columns, 0, -size)
@@ -117,18 +126,36 @@ def prior_precision(network: Network, slope_sd: np.ndarray) -> Network:
 
 
 def fit_families(
-    sample: Sample, starts: Sequence[Family], candidates: Sequence[list[int]], has_new_units: bool
+    sample: Sample, starts: Sequence[Family], candidates: Sequence[list[int]], n_steps: int, has_new_units: bool
 ) -> list[Family]:
     """Fit families of one layout, and linearise each in its variable's ``candidates``."""
     stack, fitted = Stack.of(sample, starts), []
     rivals = np.repeat([own.log_likelihood if len(own.noise) == 1 else -np.inf for own in starts], np.diff(stack.first))
-    log_likelihood, log_evidence = _levenberg_marquardt(stack, rivals, has_new_units)
+    log_likelihood, log_evidence = _levenberg_marquardt(stack, rivals, n_steps, has_new_units)
     network = stack.network()
     for start, own, linearised in zip(starts, stack.parts(), _linearise(stack, starts, candidates), strict=True):
         weights = take(network, own)._replace(kernel=network.kernel[own, :, : start.n_inputs])
         scores = log_likelihood[own].sum(), log_evidence[own].sum() - _CURVE_COST * (not start.is_line)
         fitted.append(Family(start.effect, start.parents, weights, stack.batch.noise[own], *scores, linearised))
     return fitted
+
+
+def predicted_evidence(sample: Sample, families: Sequence[Family]) -> list[float]:
+    """The log evidence that one Newton step promises. It starts near the mode if the rows are a resample."""
+    stack = Stack.of(sample, families)
+    precision = _precision(stack)
+    log_posterior, _, gradient, hessian, by_noise, information = _derivatives(stack, stack.batch, precision)
+    for slope, curvature in ((gradient, hessian), (by_noise, information)):
+        log_posterior += np.vecdot(slope, np.linalg.solve(curvature, slope[..., None])[..., 0]) / 2
+    log_evidence = log_posterior + _log_occam_factor(precision, hessian)
+    return [
+        log_evidence[at].sum() - _CURVE_COST * (not own.is_line)
+        for own, at in zip(families, stack.parts(), strict=True)
+    ]
+
+
+def _log_occam_factor(precision: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    return (np.log(np.where(precision > 0, precision, 1)).sum(axis=1) - np.linalg.slogdet(hessian)[1]) / 2
 
 
 def deviations(sample: Sample, families: Sequence[Family], n_draws: int, seed: int) -> list[Network]:
@@ -154,9 +181,10 @@ def _precision(stack: Stack) -> np.ndarray:
 
 def _derivatives(stack: Stack, batch: Batch, precision: np.ndarray) -> list[np.ndarray]:
     """The log posterior and log-likelihood; the gradient and Gauss-Newton matrix of the weights; those of the noise."""
+    ones = jax.device_put(np.ones((stack.part_size, stack.sample.rows.windows.shape[1]), np.float32))
 
     def linearised(part: Batch, terms: tuple, predictions: tuple) -> tuple:
-        return *terms[:3], kernels.normal_equations(part, terms[3], None, stack.sample.rows, stack.layout)
+        return *terms[:3], kernels.normal_equations(part, terms[3], ones, stack.sample.rows, stack.layout.sizes)
 
     log_likelihood, by_noise, information, gram = stack.run(linearised, batch)
     penalty = (precision * batch.weights**2).sum(axis=1) + (batch.noise**2).sum(axis=1)
@@ -173,16 +201,17 @@ def _derivatives(stack: Stack, batch: Batch, precision: np.ndarray) -> list[np.n
     ]
 
 
-def _levenberg_marquardt(stack: Stack, rivals: np.ndarray, has_new_units: bool) -> tuple[np.ndarray, np.ndarray]:
+def _levenberg_marquardt(
+    stack: Stack, rivals: np.ndarray, n_steps: int, has_new_units: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Move the stack's weights and noise to the posterior mode; return the log-likelihood and log evidence there."""
     batch, sample, layout, precision = stack.batch, stack.sample, stack.layout, _precision(stack)
     diagonal, intercept = np.arange(precision.shape[1]), layout.hidden[0] * (layout.n_inputs + 1)
-    ridge = np.where(precision > 0, precision, 1)
     active, damping = np.arange(len(rivals)), 1e-3 * ~batch.straight.all(axis=1)
     log_posterior, log_likelihood, gradient, hessian, by_noise, information = state = _derivatives(
         stack, batch, precision
     )
-    for step in range(_STEPS * (1 + has_new_units)):
+    for step in range(n_steps * (1 + has_new_units)):
         damped, trial = hessian[active], take(batch, active)
         damped[:, diagonal, diagonal] += (damping * hessian[:, intercept, intercept] / 4)[active, None]
         trial.weights[:] += np.linalg.solve(damped, gradient[active, :, None])[..., 0]
@@ -199,13 +228,14 @@ def _levenberg_marquardt(stack: Stack, rivals: np.ndarray, has_new_units: bool) 
         # New units start next to a saddle, where the first steps gain little.
         if not len(active := active[~(np.abs(gain) < enough) | (step < 3 * has_new_units)]):
             break
-    return log_likelihood, log_posterior + (np.log(ridge).sum(axis=1) - np.linalg.slogdet(hessian)[1]) / 2
+    return log_likelihood, log_posterior + _log_occam_factor(precision, hessian)
 
 
 def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[list[int]]) -> list[tuple]:
     """For each family, the linear model in which candidates join its parents. Categories need a fit of their own."""
     sample, batch, has_scale = stack.sample, stack.batch, stack.layout.likelihoods == ("t",)
-    size, n_parents = next(own for own in _SIZES if own >= stack.layout.n_inputs + 12), (batch.inputs >= 0).sum(axis=1)
+    n_parents = (batch.inputs >= 0).sum(axis=1)
+    size = _size(max(n_parents.max() + _SIZES[0], stack.layout.n_inputs, _SIZES[1]), 1)
     inputs, offered = np.pad(batch.inputs, [(0, 0), (0, size - batch.inputs.shape[1])], constant_values=-1), []
     for family, at in zip(families, stack.first, strict=False):
         edges = [k for k in candidates[family.effect] if k not in family.parents and len(sample.inputs[k]) == 1]
@@ -218,7 +248,7 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
         line = part._replace(
             inputs=inputs, weights=flat.repeat(len(inputs), 0), straight=np.ones((len(inputs), 1), bool)
         )
-        return kernels.normal_equations(line, terms[3], predictions[2], sample.rows, layout)
+        return kernels.normal_equations(line, terms[3], predictions[2], sample.rows, layout.sizes)
 
     gram = stack.with_baseline_prior(stack.run(as_line, batch, inputs))
     sd, place = np.ones(gram.shape[:2]), np.arange(gram.shape[1])

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from bayesgem.dbn.devices import run_on_device
 from bayesgem.dbn.search import laplace
 from bayesgem.dbn.search.families import Family, Sample, curve, widened, with_parents
 from bayesgem.dbn.search.graphs import Graphs, Scored
 from bayesgem.dbn.search.sampler import MOST_CANDIDATES
 from bayesgem.dbn.search.screening import Screen, screen_families
-from bayesgem.parallel import run_tasks
 
 FEW_UNITS = 4
+_STEPS = 12
 _MOST_WEIGHTS = 200  # in a network's kernel; the work grows with their square
 _FAMILIES_PER_TASK = 48
 _WORTH_THREADS = 50_000  # families times rows
@@ -27,9 +28,15 @@ class Pool:
     """
 
     def __init__(
-        self, sample: Sample, width: int, n_jobs: int | None, candidates: list[list[int]] | None = None
+        self,
+        sample: Sample,
+        width: int,
+        n_jobs: int | None,
+        candidates: list[list[int]] | None = None,
+        n_steps: int = _STEPS,
     ) -> None:
         self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(FEW_UNITS, width), width})
+        self.n_steps = n_steps
         self.candidates = list(candidates or [[] for _ in sample.columns])
         self.fitted: list[dict[tuple[int, ...], Family]] = [{} for _ in sample.columns]
         self.screens: dict[tuple[int, tuple[int, ...]], Screen] = {}
@@ -50,7 +57,7 @@ class Pool:
         ]
         tasks = ((self.sample, [families[i] for i in part], *arguments) for part in parts)
         is_large = self.n_jobs != 1 and len(parts) > 1 and len(families) * len(self.sample.kept) > _WORTH_THREADS
-        done = run_tasks(function, tasks, self.n_jobs, is_large=True) if is_large else (function(*own) for own in tasks)
+        done = run_on_device(function, tasks, self.n_jobs) if is_large else (function(*own) for own in tasks)
         results = {i: one for part, own in zip(parts, done, strict=True) for i, one in zip(part, own, strict=True)}
         return [results[i] for i in range(len(families))]
 
@@ -58,7 +65,7 @@ class Pool:
         """Returns for each start the best family known with its parents."""
         for start in starts:
             self.offer(start.effect, start.parents)
-        for family in self.map(laplace.fit_families, starts, self.candidates, has_new_units):
+        for family in self.map(laplace.fit_families, starts, self.candidates, self.n_steps, has_new_units):
             # Between equals the later one is kept, which knows more candidates.
             if family.log_evidence > self.fitted[family.effect].setdefault(family.parents, family).log_evidence - 1:
                 self.fitted[family.effect][family.parents] = family
@@ -101,6 +108,7 @@ class Pool:
 
     def graphs(self) -> Graphs:
         scored = [
-            [Scored(own.parents, own.log_evidence, *own.linearised) for own in known.values()] for known in self.fitted
+            [Scored(own.parents, own.log_evidence, *own.linearised, own.is_line) for own in known.values()]
+            for known in self.fitted
         ]
         return Graphs.of(scored, self.candidates, len(self.sample.inputs))

@@ -5,6 +5,7 @@ sampler then draws orders and parents among all that has been fitted, and the pr
 """
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from bayesgem.dbn.constraints import CERTAIN, Constraints
 from bayesgem.dbn.design import DECISIVE
 from bayesgem.dbn.search.families import Family, line, with_parents
 from bayesgem.dbn.search.graphs import N_CHAINS, Graphs, Scored, as_graph
+from bayesgem.dbn.search.laplace import predicted_evidence
 from bayesgem.dbn.search.pool import FEW_UNITS, Pool
 from bayesgem.dbn.search.prior import EdgePrior, odds_of_any
 from bayesgem.dbn.search.screening import Screen, sizes_that_matter
@@ -26,6 +28,7 @@ _NEWCOMERS = 3
 _HOPELESS = -4.0  # log odds
 _CAUTION = np.log(3)  # the reported graph counts a false edge as three missed ones
 _SWEEPS = 24
+_RESAMPLING_STEPS = 2  # of Levenberg-Marquardt; a resample starts near its mode, and its weights are fitted later
 _RESAMPLING_POWER = 0.2  # of the posterior; so flattened, it covers what resamples favour
 
 
@@ -73,6 +76,7 @@ class Search:
                 self.advance(2)
             on_round()
         self.explore()
+        self.fit_drawn()
         self.advance(_SWEEPS, _CAUTION)
         self.explore()
         return self.summarise()
@@ -112,6 +116,15 @@ class Search:
         # Several parents that each do nothing can leave together.
         pool.families([(own.effect, needed(own)) for own in new], self.best)
         return bool(new)
+
+    def fit_drawn(self) -> None:
+        """Fit the sets of parents that the sampler often visits, such as those in which one cause replaces another."""
+        wanted = []
+        for effect, (drawn, _) in enumerate(self._draws(self.pool.graphs(), _SWEEPS // 4)):
+            visits = Counter(tuple(np.flatnonzero(own).tolist()) for own in drawn)
+            new = [own for own, count in visits.most_common() if count > 1 and own not in self.pool.fitted[effect]]
+            wanted += [(effect, own) for own in new[:_NEWCOMERS]]
+        self.pool.families(wanted, self.best)
 
     def advance(self, n_sweeps: int, cost: float = 0.0) -> None:
         """Draw graphs, learn the prior from them, and fit the best one when each edge has this extra ``cost``."""
@@ -169,11 +182,7 @@ class Search:
             misfit = set(best.parents) - set(kept.parents)
             known = known | {kept.parents: kept}
             offered.append([own for own in known.values() if misfit.isdisjoint(own.parents)])
-        scored = [
-            [Scored(f.parents, f.log_evidence, np.zeros(0, int), np.ones((1, 1)), 1) for f in own] for own in offered
-        ]
-        graphs = self._under_prior(Graphs.of(scored, self.pool.candidates, self.n_edges))
-        places = graphs.orders(self.orders, 0, -(-n // N_CHAINS), self.rng).places[-n:]
+        places = self._among(offered).orders(self.orders, 0, -(-n // N_CHAINS), self.rng).places[-n:]
         (log_odds, of_first), drawn = self.prior.with_statements(self.constraints), []
         for effect, families in enumerate(offered):
             graph = as_graph([own.parents for own in families], self.n_edges)
@@ -205,12 +214,24 @@ class Search:
 
     def resampled(self, contenders: Sequence[Family], counts: np.ndarray, rng: np.random.Generator) -> list[Family]:
         """The best families on a resample, under an order drawn for it."""
-        other = copy.copy(self)
-        other.pool = Pool(self.pool.sample.resampled(counts), self.pool.widths[-1], 1, self.pool.candidates)
-        other.pool.fit([own._replace(log_likelihood=-np.inf) for own in contenders])
-        graphs = self._under_prior(other.pool.graphs(), _CAUTION)
-        other.best = other.pool.families(list(enumerate(graphs.mode(graphs.orders(self.orders, 3, 1, rng).places[0]))))
+        other, known = copy.copy(self), {(own.effect, own.parents): own for own in contenders}
+        other.pool = pool = Pool(
+            self.pool.sample.resampled(counts), self.pool.widths[-1], 1, self.pool.candidates, _RESAMPLING_STEPS
+        )
+        offered: list[list[Family]] = [[] for _ in self.best]
+        for family, evidence in zip(contenders, pool.map(predicted_evidence, contenders), strict=True):
+            offered[family.effect].append(family._replace(log_evidence=evidence))
+        graphs = self._among(offered, _CAUTION)
+        places = graphs.orders(self.orders, 3, 1, rng).places[0]
+        pool.fit([known[own]._replace(log_likelihood=-np.inf) for own in enumerate(graphs.mode(places))])
+        other.best = pool.families(list(enumerate(self._under_prior(pool.graphs(), _CAUTION).mode(places))))
         return other._pruned()[0]
+
+    def _among(self, offered: Sequence[Sequence[Family]], cost: float = 0.0) -> Graphs:
+        """The posterior over the graphs that these families of each variable make, with no edge added to them."""
+        nothing = np.zeros(0, int), np.ones((1, 1)), 1
+        scored = [[Scored(family.parents, family.log_evidence, *nothing) for family in own] for own in offered]
+        return self._under_prior(Graphs.of(scored, self.pool.candidates, self.n_edges), cost)
 
     def _pruned(self) -> tuple[list[Family], np.ndarray]:
         """The best families without the edges that only make up for misfit, and each edge's log odds of doing more."""

@@ -1,8 +1,9 @@
 """The prior over graphs: a logistic model of which edges are there, learned from the graphs that are drawn."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from scipy.special import expit
 
 from bayesgem.dbn.constraints import Constraints
@@ -63,17 +64,29 @@ class EdgePrior(NamedTuple):
             (cause, is_other, _HUB_SD),
             (0, is_other & (has_sibling == 1), _SIBLING_SD),
         ]
-        log_odds = self.initial(n_variables, n_edges).log_odds + _SIBLING_MEAN * is_other * has_sibling
-        coefficients = [np.zeros(np.max(group) + 1) for group, _, _ in terms]
+        start = self.initial(n_variables, n_edges).log_odds + _SIBLING_MEAN * is_other * has_sibling
+        design = scipy.sparse.hstack(
+            [_indicators(group, sd * applies, start.shape) for group, applies, sd in terms], "csr"
+        )
+        chances, present, coefficients = (free * chances).ravel(), (free * present).ravel(), np.zeros(design.shape[1])
         for _ in range(_ITERATIONS):
-            for (group, applies, sd), own in zip(terms, coefficients, strict=True):
-                group, expected = np.broadcast_to(group, log_odds.shape), expit(log_odds)
-                gradient = np.bincount(group.ravel(), (free * applies * (present - chances * expected)).ravel())
-                curvature = np.bincount(group.ravel(), (free * applies * chances * expected * (1 - expected)).ravel())
-                step = np.clip((gradient - own / sd**2) / (curvature + 1 / sd**2), -1, 1)
-                own += step
-                log_odds += applies * step[group]
-        return EdgePrior(log_odds[0], _SIBLING_MEAN + float(coefficients[-1][0]))
+            expected = expit(start.ravel() + design @ coefficients)
+            residual, weight = present - chances * expected, chances * expected * (1 - expected)
+            covariance = np.linalg.inv((design.T * weight @ design).toarray() + np.eye(len(coefficients)))
+            step = covariance @ (design.T @ residual - coefficients)
+            coefficients += step / max(np.abs(step).max(), 1)
+        # Each edge's prior leaves out what that edge taught, or a chance finding would reinforce itself.
+        places, values = (own.reshape(-1, len(terms)) for own in (design.indices, design.data))
+        variance = np.einsum("ei,eij,ej->e", values, covariance[places[:, :, None], places[:, None]], values)
+        taught = (residual * variance / (1 - weight * variance)).reshape(start.shape).sum(axis=0)
+        log_odds = (start + (design @ coefficients).reshape(start.shape))[0]
+        return EdgePrior(log_odds - taught, _SIBLING_MEAN + _SIBLING_SD * float(coefficients[-1]))
+
+
+def _indicators(group: Any, value: Any, shape: tuple[int, ...]) -> scipy.sparse.csr_array:
+    """A row per entry of ``shape``, with its value in its group's column. Zeros are stored too."""
+    group, value = (np.broadcast_to(own, shape).ravel() for own in (group, value))
+    return scipy.sparse.csr_array((value, group, np.arange(len(group) + 1)))
 
 
 def odds_of_any(log_odds: np.ndarray) -> np.ndarray:

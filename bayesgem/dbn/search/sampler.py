@@ -1,7 +1,8 @@
 """Sample lag-0 orders and parent sets, given each variable's fitted families.
 
 A set of parents is a bit mask over a variable's candidates. Its evidence is the best that any fitted family within it
-gives, with the other members added as linear terms. Nothing here depends on the number of rows.
+gives, with the other members added as linear terms. A line gives way to any larger family within the set, or the
+errors of long extrapolations would decide. Nothing here depends on the number of rows.
 """
 
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Scores(NamedTuple):
     ----------
     first : int, shape (variables + 1,)
         Where each variable's families start. One of them has no parents.
-    parents, log_evidence, n_rows : shape (families,)
+    parents, log_evidence, n_rows, is_line : shape (families,)
     gram : shape (families, candidates + 1, candidates + 1)
         Cross-products of the candidates, scaled so that their coefficients have standard normal priors, and of the
         family's residual, last.
@@ -37,6 +38,7 @@ class Scores(NamedTuple):
     parents: np.ndarray
     log_evidence: np.ndarray
     n_rows: np.ndarray
+    is_line: np.ndarray
     gram: np.ndarray
     instant: np.ndarray
     log_odds: np.ndarray
@@ -106,22 +108,31 @@ def evaluate(scores: Scores, effect: int, parents: int) -> np.ndarray:
     """The change in the log posterior if each candidate enters or leaves, and last the log posterior itself."""
     size = scores.log_odds.shape[1]
     work, flips, result = np.empty((size + 2, size + 1)), np.empty(size), np.full(size + 1, -np.inf)
+    near = np.empty(scores.first[effect + 1] - scores.first[effect], np.int64)
+    n_near = 0
     for family in range(scores.first[effect], scores.first[effect + 1]):
+        lacking = scores.parents[family] & ~parents
+        if not lacking & (lacking - 1):
+            near[n_near] = family
+            n_near += 1
+    for family in near[:n_near]:
         own = scores.parents[family]
         lacking = own & ~parents
-        if lacking & (lacking - 1):
+        # The changes that this family can speak for, and in the last bit the parents themselves.
+        speaks = lacking if lacking else ~own
+        for at in range(n_near if scores.is_line[family] else 0):
+            larger = scores.parents[near[at]]
+            if larger != own and own & ~larger == 0:
+                speaks &= ~(larger & ~parents) if larger & ~parents else larger
+        if not speaks:
             continue
         wanted = flips[: 0 if lacking else size]
         value = scores.log_evidence[family] + _regress(
             scores.gram[family], scores.n_rows[family], parents & ~own, work, wanted
         )
-        for k in range(size):
-            if lacking >> k & 1:
-                result[k] = max(result[k], value)
-            elif not lacking and not own >> k & 1:
-                result[k] = max(result[k], value + flips[k])
-        if not lacking:
-            result[size] = max(result[size], value)
+        for k in range(size + 1):
+            if speaks >> k & 1:
+                result[k] = max(result[k], value + (flips[k] if k < len(wanted) else 0))
     for k in range(size):
         log_odds = scores.log_odds[effect, k] + scores.pair_log_odds[effect, k] * (
             parents & scores.siblings[effect, k] == 0

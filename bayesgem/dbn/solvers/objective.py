@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.likelihoods import LIKELIHOODS
-from bayesgem.dbn.network import Array, Network, flatten, forward, on_cpu, padded_length, unflatten
+from bayesgem.dbn.network import Array, Network, flatten, forward, padded_length, unflatten
 
 # Activations held at once. A CPU is fastest when they stay in its cache; a GPU wants large products.
 _BLOCK_ACTIVATIONS = {"cpu": 2**20, "accelerator": 2**26}
@@ -30,6 +31,11 @@ class Layout(NamedTuple):
         n_columns, _, n_inputs = network.kernel.shape
         hidden = tuple(bias.shape[1] for bias in network.biases[:-1])
         return cls(n_columns, n_inputs, hidden, network.baseline.shape[1], likelihoods)
+
+    @property
+    def sizes(self) -> "Layout":
+        """For code that all likelihoods share."""
+        return self._replace(likelihoods=())
 
     def filled(self, value: float) -> Network:
         """A network's parameters, all with one value."""
@@ -114,12 +120,16 @@ def vector_bounds(lowest: Network, highest: Network) -> tuple[np.ndarray, np.nda
     return bound(lowest, highest), bound(highest, lowest)
 
 
-def into_blocks(array: np.ndarray, layout: Layout) -> np.ndarray:
-    """Cut (..., rows) into (blocks, ..., rows per block), padded with zeros."""
-    n_rows = array.shape[-1]
+def block_shape(n_rows: int, layout: Layout) -> tuple[int, int]:
+    """The number of blocks, and the rows in each."""
     budget = _BLOCK_ACTIVATIONS["cpu" if on_cpu() else "accelerator"]
     n_blocks = -(-n_rows // max(256, budget // (layout.n_columns * max(layout.hidden))))
-    rows = padded_length(-(-n_rows // n_blocks))
+    return n_blocks, padded_length(-(-n_rows // n_blocks))
+
+
+def into_blocks(array: np.ndarray, layout: Layout) -> np.ndarray:
+    """Cut (..., rows) into (blocks, ..., rows per block), padded with zeros."""
+    n_blocks, rows = block_shape(array.shape[-1], layout)
     blocks = np.zeros((n_blocks, *array.shape[:-1], rows), np.float32)
     for block in range(n_blocks):
         part = array[..., block * rows : (block + 1) * rows]

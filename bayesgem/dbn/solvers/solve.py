@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bayesgem.dbn.network import Array, on_cpu
+from bayesgem.dbn.devices import on_cpu
+from bayesgem.dbn.network import Array
 from bayesgem.dbn.solvers import device_lbfgs, lbfgsb
 from bayesgem.dbn.solvers.lbfgsb import Solution
 from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, value_and_gradient

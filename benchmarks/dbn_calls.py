@@ -1,0 +1,131 @@
+"""CPU time of every call on a DBN, and of the main jobs beside another checkout of the package.
+
+    python -m benchmarks.dbn_calls calls
+    python -m benchmarks.dbn_calls jobs [--other CHECKOUT] [--only WORD ...]
+
+Each job runs in a fresh process. "First" includes compilation and not imports.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+import bayesgem as bg
+
+# Each job's series, the options of its fit, and its number of calls.
+JOBS = {
+    "additive, 20 variables": ("additive", {"max_lag": 3}, 2),
+    "index, 20 variables": ("index", {"max_lag": 3}, 2),
+    "poisson, 20 variables": ("poisson", {"max_lag": 3}, 2),
+    "published method, additive": ("additive", {"max_lag": 3, "l1": 0.005, "l2": 0.01, "threshold": 0.3}, 2),
+    "bootstrap(100), index": ("index", {"max_lag": 3}, 1),
+    "web_server": ("web_server", {"max_lag": 3}, 1),
+    "rivers": ("rivers", {"max_lag": 2}, 1),
+    "150 variables, max_lag chosen too": ("wide", {}, 1),
+}
+LIMIT = 150  # seconds
+
+
+def cpu_seconds(call: Callable[[], object], n_calls: int) -> list[float]:
+    seconds = []
+    for _ in range(n_calls):
+        started = time.process_time()
+        call()
+        seconds.append(time.process_time() - started)
+    return seconds
+
+
+def run_job(name: str, path: str) -> list[float]:
+    importlib.import_module("bayesgem.dbn.learn")
+    series, (_, options, n_calls) = bg.read_series(path), JOBS[name]
+    if name.startswith("bootstrap"):
+        fit = bg.fit_dbn(series, **options)
+        return cpu_seconds(lambda: fit.bootstrap(100).edges, n_calls)
+    return cpu_seconds(lambda: bg.fit_dbn(series, **options).edges, n_calls)
+
+
+def jobs(other: str | None, words: list[str]) -> None:
+    from benchmarks.common import DATA, print_table
+
+    checkouts, rows = {"": Path(__file__).parents[1]} | ({", other": Path(other)} if other else {}), []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (source, _, _) in JOBS.items():
+            if words and not any(word in name for word in words):
+                continue
+            path, row = DATA / "series" / source / "series.csv", {"job": name}
+            if source not in ("web_server", "rivers"):
+                kind, size = ("index", 150) if source == "wide" else (source, 20)
+                bg.simulate.random_dbn(kind, n_variables=size, seed=2027)[0].to_csv(
+                    path := Path(folder, "series.csv"), index=False
+                )
+            for label, checkout in checkouts.items():
+                command, variables = (
+                    [sys.executable, __file__, "job", name, path],
+                    os.environ | {"PYTHONPATH": str(checkout)},
+                )
+                try:
+                    output = subprocess.run(
+                        command, env=variables, stdout=subprocess.PIPE, timeout=LIMIT, check=True
+                    ).stdout
+                except subprocess.TimeoutExpired:
+                    continue
+                row |= dict(zip((f"first{label}", f"later{label}"), json.loads(output), strict=False))
+            rows.append(row)
+    print_table(pd.DataFrame(rows), f"CPU seconds; a job that is unfinished after {LIMIT} s is left blank")
+
+
+def time_calls(n_variables: int, n_rows: int) -> dict[str, str]:
+    series, _ = bg.simulate.random_dbn("mixed", n_variables=n_variables, n_rows=n_rows, max_lag=2, seed=31)
+    fits: list[bg.DBNFit] = []
+    with tempfile.TemporaryDirectory() as folder:
+        calls = {
+            "fit_dbn": lambda: fits.append(bg.fit_dbn(series)),
+            "edges": lambda: fits[0].edges,
+            "ranking": lambda: fits[0].ranking,
+            "predict": lambda: fits[0].predict(),
+            "response": lambda: fits[0].response("x0", "x0"),
+            "forecast, 24 steps": lambda: fits[0].forecast(steps=24),
+            "paths, 24 steps, with do": lambda: fits[0].paths(steps=24, do={"x0": 1}),
+            "total_effect, 10 steps": lambda: fits[0].total_effect("x0", "x2", 10),
+            "explain": lambda: fits[0].explain(variable="x0"),
+            "check": lambda: fits[0].check(),
+            "backtest, 5 steps": lambda: fits[0].backtest(5),
+            "bootstrap(10)": lambda: fits[0].bootstrap(10),
+            "save and load": lambda: (fits[0].save(Path(folder, "fit.nc")), bg.load(Path(folder, "fit.nc"))),
+        }
+        return {name: "{:.2f} / {:.2f}".format(*cpu_seconds(call, 2)) for name, call in calls.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", choices=["calls", "jobs", "job"])
+    parser.add_argument("job", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("--other", metavar="CHECKOUT")
+    parser.add_argument("--only", nargs="+", default=[], metavar="WORD", help="the jobs whose names have one")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if arguments.table == "job":
+        print(json.dumps(run_job(*arguments.job)))
+    elif arguments.table == "jobs":
+        jobs(arguments.other, arguments.only)
+    else:
+        from benchmarks.common import print_table
+
+        table = pd.DataFrame({f"{d} x {n:,}": time_calls(d, n) for d, n in ((5, 500), (20, 5000))})
+        print_table(
+            table.reset_index(names="call"), "CPU seconds of the first and the second call, by variables x rows"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -10,12 +10,14 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import scipy.stats
 
 import bayesgem as bg
+from bayesgem.dbn import bayesian
 from bayesgem.simulate.recorded import KINDS as RECORDED
 from bayesgem.simulate.series import lorenz96, random_dbn
 from benchmarks.common import DATA, print_table
@@ -121,24 +123,23 @@ def calibration(seeds: range) -> None:
     print_table(table, f"Ten variables, 300 rows, {len(seeds)} seeds per simulator: calibration error {error:.3f}")
 
 
+def probabilities(series: object, **options: int) -> pd.Series:
+    return bg.fit_dbn(series, **options).edge_probabilities.to_series()
+
+
 def stability(seeds: range) -> None:
     sets = {kind: (random_dbn(kind, seed=seeds[0])[0], 3) for kind in KINDS}
     sets |= {name: (load(SERIES / name)[0], MAX_LAGS[name]) for name in ("rivers", "web_server")}
     rows = []
     for name, (series, max_lag) in sets.items():
-        first, second = (
-            bg.fit_dbn(series, max_lag=max_lag, seed=seed).edge_probabilities.to_series() for seed in (0, 1)
-        )
-        moves = (first - second).abs()[np.maximum(first, second) > 0.5]
-        rows.append(
-            {
-                "data": name,
-                "edges": len(moves),
-                "largest move": (first - second).abs().max(),
-                "share above 0.3": np.mean(moves > 0.3),
-            }
-        )
-    print_table(pd.DataFrame(rows), "Probabilities under two seeds; the edges are those above 0.5 under either")
+        first = probabilities(series, max_lag=max_lag)
+        with mock.patch.object(bayesian, "SEARCH_SEED", 1):
+            others = {"search": probabilities(series, max_lag=max_lag)}
+        for changed, second in (others | {"seed": probabilities(series, max_lag=max_lag, seed=1)}).items():
+            moves, is_edge = (first - second).abs(), np.maximum(first, second) > 0.5
+            row = {"data": name, "another": changed, "edges": is_edge.sum(), "largest move": moves.max()}
+            rows.append(row | {"share above 0.3": np.mean(moves[is_edge] > 0.3)})
+    print_table(pd.DataFrame(rows), "How far probabilities move; the edges are those above 0.5 in either fit")
 
 
 def lorenz(seeds: range) -> None:

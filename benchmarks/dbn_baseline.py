@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import scipy.linalg
 import scipy.optimize
-from bayesgem.dbn.penalised.objective import Problem, value_and_gradient
 
 from bayesgem.dbn.design import lagged
-from bayesgem.dbn.network import Layout, edge_strengths, split, unflatten
+from bayesgem.dbn.network import Network, input_strengths
+from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, split, to_network, value_and_gradient
 
 
 class Baseline(NamedTuple):
@@ -29,24 +29,24 @@ def fit_baseline(
 
     size = n_variables * (2 * hidden * n_inputs + 2 * hidden + 1)
     vector = np.random.default_rng(seed).uniform(-1, 1, size) / np.sqrt(n_inputs)
-    split(vector, layout)[3][0][...] *= np.sqrt(n_inputs / hidden)
+    split(vector, layout)[0].weights[0][...] *= np.sqrt(n_inputs / hidden)
     lower, upper = np.full(size, -np.inf), np.full(size, np.inf)
-    for low, high in zip(split(lower, layout)[:2], split(upper, layout)[:2], strict=True):
-        low[...] = 0
-        high[np.arange(n_variables), :, np.arange(n_variables)] = 0
+    for (positive, negative), where in (
+        (split(lower, layout), ...),
+        (split(upper, layout), (range(n_variables), slice(None), range(n_variables))),
+    ):
+        positive.kernel[where] = negative[where] = 0
 
     with jax.enable_x64(True):
-        arrays = (
-            windows[None],
-            np.full((1, n_variables, n_rows), 1 / n_rows),
-            np.full((n_variables, n_inputs), l1),
-            np.full(n_variables, l2),
-            straight,
+        weights, zeros = np.full((1, n_variables, n_rows), 1 / n_rows), np.zeros((n_variables, 1))
+        blocks = Blocks(windows[None], windows[None, :n_variables], np.zeros((1, n_variables, 0, n_rows)), weights)
+        ridge = Network(l2, (0.0, 0.0), (l2,), 0.0, None)
+        data = jax.device_put(
+            Objective(blocks, zeros + l1, ridge, straight, np.zeros(n_variables, np.int32), zeros, zeros[:, 0])
         )
-        data = jax.device_put(arrays)
 
         def function(vector: np.ndarray, rho: float, alpha: float) -> tuple[float, np.ndarray]:
-            value, gradient = value_and_gradient(np.array(vector), Problem(*data, rho, alpha), layout)
+            value, gradient = value_and_gradient(np.array(vector), data._replace(rho=rho, alpha=alpha), layout)
             return float(value), np.asarray(gradient)
 
         rho, alpha, h, evaluations = 1.0, 0.0, np.inf, 0
@@ -56,7 +56,7 @@ def fit_baseline(
                     function, vector, (rho, alpha), "L-BFGS-B", jac=True, bounds=scipy.optimize.Bounds(lower, upper)
                 )
                 vector, evaluations = result.x, evaluations + result.nfev
-                strengths = edge_strengths(unflatten(vector, layout, straight))
+                strengths = input_strengths(to_network(vector, layout, straight))
                 new_h = np.trace(scipy.linalg.expm(strengths[:, :n_variables] ** 2)) - n_variables
                 if new_h <= h / 4:
                     break

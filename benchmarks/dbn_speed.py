@@ -39,7 +39,6 @@ BOOTSTRAP = "bootstrap(100), "
 def run_case(method: str, path: str, later_calls: int) -> dict[str, Any]:
     """Time one method, in this process."""
     from bayesgem.dbn import learn
-    from bayesgem.dbn.bootstrap import templates  # noqa: F401  (imports are not timed)
     from benchmarks.dbn_baseline import fit_baseline
 
     values = np.load(path)

@@ -25,6 +25,7 @@ from bayesgem.dbn.weights import WeightFitter, Weights
 from bayesgem.messages import counted
 
 N_STAGES = ROUNDS + 2
+SEARCH_SEED = 0  # which families get fitted does not follow the user's seed, so neither does the reported graph
 
 
 class Bayesian:
@@ -40,7 +41,7 @@ class Bayesian:
         on_stage: Callable[[], object] = lambda: None,
     ) -> None:
         self.series, self.design, self.statements = series, design, statements
-        rng, constraints = np.random.default_rng(settings.seed), constraints_of(statements, design)
+        rng, constraints = np.random.default_rng(SEARCH_SEED), constraints_of(statements, design)
         if settings.l1 is not None and settings.threshold is None:
             # An L1 penalty that the user chose has the last word on what it removes.
             screen = Penalised(design, settings).fit(constraints)
@@ -55,7 +56,7 @@ class Bayesian:
         on_stage()
         pool = Pool(Sample.of(design, self.features, rng), settings.hidden[0], n_jobs)
         self.search = Search(pool, constraints, self.start, rng)
-        self.posterior = self.search.run(on_stage)
+        self.posterior = self.search.run(on_stage, np.random.default_rng(settings.seed))
         self.settings = settings
 
     def outcome(self) -> Outcome:

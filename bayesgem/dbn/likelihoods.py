@@ -37,10 +37,10 @@ def log_rising(start: Array, count: Array) -> Array:
 
 
 def t_parameters(noise: Array) -> tuple[Array, Array, Array, Array]:
-    """The log scale, the degrees of freedom, the skew and the power. At zero the noise is nearly normal."""
+    """The log scale, the degrees of freedom, the skew and the power. At zero the noise is t with ten degrees."""
     return (
         LOG_SCALE_SD * noise[0],
-        2.5 + jnp.exp(3 + 1.5 * noise[1]),
+        2.5 + jnp.exp(2 + 2 * noise[1]),
         0.3 * noise[2],
         2 + 8 * jax.nn.sigmoid(2 * noise[3] - 5.5),
     )

@@ -183,6 +183,7 @@ def test_workers_change_nothing(fit, ensemble, mode):
 def test_a_dask_worker_gives_the_serial_result(monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(pool, "_WORTH_THREADS", 0)
+    monkeypatch.setattr(pool, "_FAMILIES_PER_TASK", 12)
     serial, results = bg.fit_dbn(catchment(), max_lag=2), []
     calls = lambda: bg.fit_dbn(catchment(), max_lag=2), lambda: serial.bootstrap(6), lambda: serial.backtest(folds=1)
     options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 2}

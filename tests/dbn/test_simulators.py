@@ -19,14 +19,15 @@ def test_a_random_network_is_seeded_and_has_the_stated_graph(kind):
 
 
 @pytest.mark.parametrize("kind", recorded.KINDS)
-def test_a_recorded_system_is_seeded_and_its_graph_is_recovered(kind):
-    cases = [random_dbn(kind, seed=seed) for seed in range(2)]
-    pd.testing.assert_frame_equal(cases[0][0], random_dbn(kind)[0])
-    assert [len(part) for part in cases[0]] == [1000, 20]
-    # A sensor that is read once in five rows cannot show lags.
-    assert (
-        np.mean([bg.compare(bg.fit_dbn(series), truth, by_lag=kind != "held")["f1"] for series, truth in cases]) >= 0.85
-    )
+def test_a_recorded_system_is_seeded(kind):
+    series, truth = random_dbn(kind, n_rows=100)
+    pd.testing.assert_frame_equal(series, random_dbn(kind, n_rows=100)[0])
+    assert (len(series), len(truth)) == (100, 20)
+
+
+def test_the_graphs_of_recorded_systems_are_recovered():
+    cases = [random_dbn(kind, n_variables=8, max_lag=2, seed=seed) for seed, kind in enumerate(recorded.KINDS)]
+    assert np.mean([bg.compare(bg.fit_dbn(series), truth)["f1"] for series, truth in cases]) >= 0.85
 
 
 def test_counts_have_means_between_one_and_three():

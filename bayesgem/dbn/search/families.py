@@ -134,6 +134,13 @@ class Family(NamedTuple):
     def is_line(self) -> bool:
         return bool(self.network.straight.all())
 
+    def with_linear_term(self, edge: int) -> float:
+        """The log evidence with one more parent in the linear term alone; minus infinity if it was no candidate."""
+        candidates, gram, _ = self.linearised
+        at = np.flatnonzero(candidates == edge)
+        information = 1 + gram[at, at]
+        return self.log_evidence + np.max(gram[-1, at] ** 2 / information - np.log(information), initial=-np.inf) / 2
+
 
 def line(sample: Sample, effect: int, parents: Iterable[int]) -> Family:
     """The linear term alone, flat at the variable's mean."""

@@ -17,6 +17,7 @@ from bayesgem.dbn.solvers.objective import Layout
 INTERCEPT_SD = 5.0
 ROUNDING = 3e-6  # of a sum of squares in single precision
 _CURVE_COST = 1.5  # the log prior odds of a line against each curved network
+_WALK_LOG_ODDS = -1.0  # that a variable which follows its own past is a random walk
 _SIZES = (12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
 _ROWS_AT_ONCE = {"cpu": 2**15, "accelerator": 2**20}
 # A fit ends when a step gains less log-likelihood per row than this, plus this share of what it lacks to its rival.
@@ -145,17 +146,32 @@ def predicted_evidence(sample: Sample, families: Sequence[Family]) -> list[float
     stack = Stack.of(sample, families)
     precision = _precision(stack)
     log_posterior, _, gradient, hessian, by_noise, information = _derivatives(stack, stack.batch, precision)
-    for slope, curvature in ((gradient, hessian), (by_noise, information)):
-        log_posterior += np.vecdot(slope, np.linalg.solve(curvature, slope[..., None])[..., 0]) / 2
-    log_evidence = log_posterior + _log_occam_factor(precision, hessian)
+    step, noise_step = np.linalg.solve(hessian, gradient[..., None]), np.linalg.solve(information, by_noise[..., None])
+    stack.batch.weights[:] += step[..., 0]
+    log_posterior += (np.vecdot(gradient, step[..., 0]) + np.vecdot(by_noise, noise_step[..., 0])) / 2
+    log_evidence = log_posterior + _log_occam_factor(stack, precision, hessian)
     return [
         log_evidence[at].sum() - _CURVE_COST * (not own.is_line)
         for own, at in zip(families, stack.parts(), strict=True)
     ]
 
 
-def _log_occam_factor(precision: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    return (np.log(np.where(precision > 0, precision, 1)).sum(axis=1) - np.linalg.slogdet(hessian)[1]) / 2
+def _log_occam_factor(stack: Stack, precision: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    """A line's prior has a point mass on a random walk, whose own slopes sum to 1. Savage and Dickey's ratio adds it.
+
+    Without it, any two random walks would seem to pull each other back.
+    """
+    batch, n_columns, n_inputs = stack.batch, len(stack.sample.counts), stack.layout.n_inputs
+    log_factor = (np.log(np.where(precision > 0, precision, 1)).sum(axis=1) - np.linalg.slogdet(hessian)[1]) / 2
+    if stack.layout.hidden != (1,) or stack.layout.likelihoods != ("t",):
+        return log_factor
+    is_own = (batch.inputs >= 0) & (batch.inputs % n_columns == batch.column[:, None]) & batch.straight
+    at, sums = is_own.any(axis=1), np.pad(is_own * STRAIGHT_WEIGHT / 4, [(0, 0), (0, precision.shape[1] - n_inputs)])
+    variance = np.vecdot(sums[at], np.linalg.solve(hessian[at], sums[at, :, None])[..., 0])
+    before = (sums[at, :n_inputs] ** 2 / precision[at, :n_inputs]).sum(axis=1)
+    log_ratio = (1 / before - (np.vecdot(sums, batch.weights)[at] - 1) ** 2 / variance + np.log(before / variance)) / 2
+    log_factor[at] += np.logaddexp(0, _WALK_LOG_ODDS + log_ratio)
+    return log_factor
 
 
 def deviations(sample: Sample, families: Sequence[Family], n_draws: int, seed: int) -> list[Network]:
@@ -228,7 +244,7 @@ def _levenberg_marquardt(
         # New units start next to a saddle, where the first steps gain little.
         if not len(active := active[~(np.abs(gain) < enough) | (step < 3 * has_new_units)]):
             break
-    return log_likelihood, log_posterior + _log_occam_factor(precision, hessian)
+    return log_likelihood, log_posterior + _log_occam_factor(stack, precision, hessian)
 
 
 def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[list[int]]) -> list[tuple]:

@@ -28,6 +28,7 @@ _NEWCOMERS = 3
 _HOPELESS = -4.0  # log odds
 _CAUTION = np.log(3)  # the reported graph counts a false edge as three missed ones
 _SWEEPS = 24
+_NEARLY_THE_SAME = 0.02  # of the variance
 _RESAMPLING_STEPS = 2  # of Levenberg-Marquardt; a resample starts near its mode, and its weights are fitted later
 _RESAMPLING_POWER = 0.2  # of the posterior; so flattened, it covers what resamples favour
 
@@ -55,7 +56,8 @@ class Search:
         self.orders = start.orders._replace(places=places.argsort(axis=1).argsort(axis=1))
         self.best: list[Family] = []
 
-    def run(self, on_round: Callable[[], object]) -> Posterior:
+    def run(self, on_round: Callable[[], object], rng: np.random.Generator) -> Posterior:
+        """Explore, and then average over draws made with ``rng``."""
         pool, sample, effects = self.pool, self.pool.sample, list(range(self.n_variables))
         for effect, columns in enumerate(sample.columns):
             pool.offer(effect, sample.edges_of(self.start.graphs.candidates[columns].T.ravel()))
@@ -79,6 +81,7 @@ class Search:
         self.fit_drawn()
         self.advance(_SWEEPS, _CAUTION)
         self.explore()
+        self.rng = rng
         return self.summarise()
 
     def explore(self) -> bool:
@@ -123,7 +126,7 @@ class Search:
         for effect, (drawn, _) in enumerate(self._draws(self.pool.graphs(), _SWEEPS // 4)):
             visits = Counter(tuple(np.flatnonzero(own).tolist()) for own in drawn)
             new = [own for own, count in visits.most_common() if count > 1 and own not in self.pool.fitted[effect]]
-            wanted += [(effect, own) for own in new[:_NEWCOMERS]]
+            wanted += [(effect, own) for own in dict.fromkeys([*new[:_NEWCOMERS], *self._swaps(self.best[effect])])]
         self.pool.families(wanted, self.best)
 
     def advance(self, n_sweeps: int, cost: float = 0.0) -> None:
@@ -240,13 +243,25 @@ class Search:
             np.full((self.n_variables, self.n_edges), np.inf),
         )
         for family, own in zip(curved, self.pool.map(sizes_that_matter, curved), strict=True):
-            matters[family.effect, list(family.parents)] = own
+            # An edge that does as well in the linear term has a steady slope, however the units make it swing.
+            matters[family.effect, list(family.parents)] = np.where(self._does_as_well_straight(family), np.inf, own)
         matters[self._prior_given_graph() > CERTAIN / 2] = np.inf
         kept = [
             (own.effect, tuple(edge for edge in own.parents if matters[own.effect, edge] > _CAUTION))
             for own in self.best
         ]
         return self.pool.families(kept, self.best), matters
+
+    def _does_as_well_straight(self, family: Family) -> list[bool]:
+        results = []
+        for edge in family.parents:
+            without = self.pool.fitted[family.effect].get(tuple(own for own in family.parents if own != edge))
+            results.append(
+                without is not None
+                and without.with_linear_term(edge)
+                > max(family.log_evidence - DECISIVE, without.log_evidence + DECISIVE)
+            )
+        return results
 
     def _under_prior(self, graphs: Graphs, cost: float = 0.0) -> Graphs:
         log_odds, of_first = self.prior.with_statements(self.constraints)
@@ -268,6 +283,25 @@ class Search:
 
     def _by_lag(self, by_edge: np.ndarray) -> np.ndarray:
         return by_edge.reshape(len(by_edge), -1, self.n_variables)
+
+    def _swaps(self, family: Family) -> list[tuple[int, ...]]:
+        """The parents with one of them replaced by another variable that is nearly the same."""
+        sample, parents = self.pool.sample, set(family.parents)
+        others = [
+            edge
+            for edge in self.pool.candidates[family.effect]
+            if edge not in parents and self.constraints.allowed[family.effect, edge]
+        ]
+        if not parents or not others:
+            return []
+        values = sample.glimpse(np.searchsorted(sample.edge, [*family.parents, *others]))
+        values /= np.linalg.norm(values, axis=1, keepdims=True) + 1e-12
+        distances = 1 - (values[: len(parents)] @ values[len(parents) :].T) ** 2
+        return [
+            tuple(sorted(parents ^ {edge, others[own.argmin()]}))
+            for edge, own in zip(family.parents, distances, strict=True)
+            if own.min() < _NEARLY_THE_SAME
+        ]
 
     def _reversals(self, present: np.ndarray, changed: set[int]) -> tuple[list[Family], list[int]]:
         """Starts for both ends of each lag-0 edge that can turn round, and the widths to which they may grow."""

@@ -12,7 +12,7 @@ from bayesgem.dbn.search.kernels import Batch, Working
 from bayesgem.dbn.search.laplace import ROUNDING, Stack
 
 # Misfit reaches this share of a function's curved part. A slope is steady if less than that share of its square varies.
-_MISFIT, _STEADY = 0.35, 1 / 3
+_MISFIT, _STEADY = 0.4, 1 / 3
 _SHARPNESS = 8.0  # of that bound, in log odds per factor of e
 
 

@@ -60,14 +60,13 @@ def test_a_stable_edge_that_the_fit_lacks_is_listed(ensemble):
 
 
 def test_a_linear_normal_chain_has_no_direction(mode):
-    def holds(seed):
-        series = noise(seed=seed)
-        series["b"] += 0.8 * series["a"]
-        series["c"] += 0.8 * series["b"]
-        edges = bg.fit_dbn(series, max_lag=2, **mode).bootstrap(10).edges.query("in_fit").head(2)
-        return (edges["lag"] == 0).all() and edges["direction_undecided"].all()
+    def edges(seed):
+        fit = bg.fit_dbn(noise(seed=seed).eval("b = b + 0.8 * a").eval("c = c + 0.8 * b"), max_lag=2, **mode)
+        return (fit.bootstrap(10) if mode else fit).edges.head(2)
 
-    assert rate(holds, 5) >= 0.8
+    strongest = pd.concat([edges(seed) for seed in range(5 if mode else 20)])
+    assert (strongest["lag"] == 0).all()
+    assert strongest["direction_undecided"].mean() >= 0.8
 
 
 def test_resamples_choose_their_own_order(mode):

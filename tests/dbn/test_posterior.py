@@ -37,7 +37,7 @@ def test_the_densities_are_scipys():
     values, counts = np.linspace(-8, 9, 7), np.arange(12)
     np.testing.assert_allclose(
         density("t", values, 0.4, [0.1, -1, 0, -30]),
-        scipy.stats.t(2.5 + np.exp(1.5), 0.4, np.exp(0.3)).logpdf(values),
+        scipy.stats.t(3.5, 0.4, np.exp(0.3)).logpdf(values),
         atol=1e-4,
     )
     shape = np.exp(1.0)

@@ -108,7 +108,10 @@ class Pool:
 
     def graphs(self) -> Graphs:
         scored = [
-            [Scored(own.parents, own.log_evidence, *own.linearised, own.is_line) for own in known.values()]
+            [
+                Scored(own.parents, own.log_evidence, *own.linearised)._replace(is_line=own.is_line)
+                for own in known.values()
+            ]
             for known in self.fitted
         ]
         return Graphs.of(scored, self.candidates, len(self.sample.inputs))

@@ -28,6 +28,8 @@ Graph = MutableMapping[str, Collection[str]]
 
 # Curves with more parents than this would need too many states as a table. It also bounds Newton's matrices.
 _MOST_TABLE_PARENTS = 7
+# The table that competes with curves may have so many causes that they lack.
+_RUNNERS_UP = 4
 # Prior log odds that no evidence outweighs.
 _CERTAIN = 100.0
 
@@ -183,8 +185,9 @@ class LabelSearch:
         if not parents or len(parents) > _MOST_TABLE_PARENTS:
             return candidate, -np.inf if parents else 0.0
         odds = {cause: own + curves.log_odds[cause] for cause, own in curves.evidence.items() if cause not in parents}
-        near = [cause for cause in sorted(odds, key=lambda cause: -round(odds[cause], 6))[:3] if odds[cause] > -2]
-        near = [cause for cause in near if cause not in self.indirect]
+        # A parent that acts only together with another has no evidence as a curve.
+        ranked = sorted(odds.keys() - self.indirect.keys(), key=lambda cause: (-round(odds[cause], 6), cause))
+        near = ranked[:_RUNNERS_UP]
         table, _, total = self.best_table(candidate, sorted([*parents, *near]))
         rival = log_posterior(candidate, curves) + sum(np.logaddexp(0, min(odds[cause], 0)) for cause in near)
         return table, total - rival

@@ -28,7 +28,8 @@ _BANDWIDTH, _PRIOR_ENDS, _MOST_WEIGHT = 0.8, 1.0, 12.0
 _STREAMS_PER_GROUP = 100
 # A log's labels are mostly curves, mixed, or mostly tables, which are the simpler form.
 _TABLE_SHARES, _TABLE_SHARE_PRIOR = np.array([0.05, 0.5, 0.99]), np.array([0.05, 0.05, 0.9])
-_MOST_TABLE_LOG_ODDS = float(logit(_TABLE_SHARES[-1]))
+# One label in twenty may seem to have curves only because the search missed its table.
+_MISSED_TABLE = 0.05
 
 
 def first_log_odds(n_labels: int) -> float:
@@ -61,7 +62,7 @@ def _shift_by_row(factor: np.ndarray, common: np.ndarray) -> np.ndarray:
 
 def table_log_odds(evidence: np.ndarray) -> np.ndarray:
     """Each label's prior log odds of being a table, given the other labels' log Bayes factors for that form."""
-    own = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(-_MOST_TABLE_LOG_ODDS, 30))[:, None])
+    own = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(np.log(_MISSED_TABLE), 30))[:, None])
     return logit(softmax(own.sum(axis=0) - own + np.log(_TABLE_SHARE_PRIOR), axis=1) @ _TABLE_SHARES)
 
 

@@ -77,6 +77,19 @@ def test_long_forecasts_of_skewed_series_stay_at_their_level():
     assert rate(holds, 5) >= 0.8
 
 
+def test_a_loop_through_a_curved_network_does_not_run_away():
+    """The series is pulled back near zero, and would be pushed away beyond the values that it took."""
+
+    def holds(seed):
+        series = noise(seed=seed)
+        for row in range(1, len(series)):
+            last = series.iat[row - 1, 0].clip(-3.5, 3.5)
+            series.iat[row, 0] += 1.6 * last - 3 * np.tanh(last / 1.5)
+        return bg.fit_dbn(series, max_lag=2).forecast(steps=200).query("variable == 'a'")["mean"].abs().max() < 2
+
+    assert rate(holds, 5) == 1
+
+
 @pytest.mark.parametrize("offset", [0, 300])
 def test_intervals_from_a_short_new_history_allow_for_its_unknown_level(offset):
     fit, new = bg.fit_dbn([catchment(250, 1), catchment(250, 2) + offset], max_lag=2), catchment(600, 3)

@@ -58,8 +58,11 @@ def total_effect(
             rank, holds = correlated_ranks(fit.loadings, rng)[:, :n_starts], rng.random((n_columns, n_starts))
             chance = rank, holds, np.full((n_columns, 1), -np.inf)
             offsets = stepper.models.baseline.at(fit.calendar, clock + step * fit.calendar.step, recording)
+            limits = stepper.limits(step, training.background[:n_columns].T)
             low, high = (
-                stepper.step(past, pasts[0], offsets, Shocks(*map(for_all, (*chance, *(free if step else side)))))
+                stepper.step(
+                    past, pasts[0], offsets, Shocks._make([*map(for_all, (*chance, *(free if step else side))), limits])
+                )
                 for past, side in zip(pasts, sides, strict=True)
             )
             pasts = [low.past, high.past]

@@ -32,6 +32,14 @@ class Stepper:
     def __len__(self) -> int:
         return len(self.models.order)
 
+    def limits(self, step: int, known: np.ndarray) -> np.ndarray:
+        """The range of the fitted and ``known`` values (rows, columns). It widens as fast as the series crossed it."""
+        extent = self.fit.training.extent
+        if extent is None:
+            return np.broadcast_to([[-np.inf], [np.inf]], (len(self), 2, known.shape[1]))
+        values, margin = np.vstack([extent, known]), np.ptp(extent, axis=0) * (step + 1) / len(self.fit.series.values)
+        return np.tile([np.nanmin(values, axis=0) - margin, np.nanmax(values, axis=0) + margin], (len(self), 1, 1))
+
     def step(self, past: np.ndarray, undisturbed: np.ndarray, offsets: np.ndarray, shocks: Shocks) -> Row:
         """All arrays have the models on their first axis and the paths on their last."""
         with jax.enable_x64(True):
@@ -56,6 +64,9 @@ class Stepper:
         targets = encoding.targets(held, encoding.standardise(encoding.transform(held), centre).T)[0]
         forced = np.where(is_held, targets.T, np.nan)
 
+        known = encoding.standardise(np.vstack([recent, encoding.transform(held)]), centre)
+        known = np.array([np.fmin.reduce(known), np.fmax.reduce(known)])
+
         shares = np.array_split(np.arange(N_PATHS), len(self))
         dealt = np.array([np.pad(share, (0, len(shares[0]) - len(share)), mode="edge") for share in shares])
         is_path = np.diff(dealt, axis=1, prepend=-1) > 0
@@ -69,7 +80,7 @@ class Stepper:
         for step in range(steps):
             rank = correlated_ranks(fit.loadings, rng) if fit.loadings.size else ranks[step]
             parts = rank, rng.random(level.shape), floor[:, None] - level, forced[step][:, None] - level, 0 * level
-            shocks = Shocks(*map(by_model, parts))
+            shocks = Shocks._make([*map(by_model, parts), self.limits(step, known)])
             offsets = self.models.baseline.at(fit.calendar, clock[[step]], history.recording[-1:]) + by_model(shift)
             drawn, _, state = self.step(state, undisturbed, offsets, shocks)
             if has_twin:

@@ -28,6 +28,8 @@ class Training(NamedTuple):
     background, background_rows
         Windows (inputs, rows) over which an effect is averaged, and their rows in the series.
     rows_used : int, shape (variables,)
+    extent : shape (2, columns), optional
+        The lowest and the highest standardised value.
     """
 
     errors: Errors
@@ -35,6 +37,7 @@ class Training(NamedTuple):
     background: np.ndarray
     background_rows: np.ndarray
     rows_used: np.ndarray
+    extent: np.ndarray | None = None
 
     @classmethod
     def of(cls, series: Series, design: Design, outcome: Outcome) -> "Training":
@@ -68,6 +71,7 @@ class Training(NamedTuple):
             design.windows[:, kept],
             design.rows[kept],
             design.observed.sum(axis=1)[design.encoding.first_columns],
+            np.quantile(design.windows[: design.n_columns], [0, 1], axis=1),
         )
 
 

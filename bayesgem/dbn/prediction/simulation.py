@@ -69,6 +69,9 @@ class Shocks(NamedTuple):
         The lowest standardised value.
     forced, nudge
         The target that replaces the drawn one, or NaN; and what is then added.
+    limits : shape (2, columns)
+        The range of inputs that a curved network is given. Beyond the data its units no longer balance each other, and
+        a loop through it can run away.
     """
 
     rank: Array
@@ -76,6 +79,7 @@ class Shocks(NamedTuple):
     floor: Array
     forced: Array
     nudge: Array
+    limits: Array
 
 
 class Row(NamedTuple):
@@ -86,10 +90,15 @@ class Row(NamedTuple):
     past: Array
 
 
-def _network_output(model: Model, column: Array, windows: Array) -> Array:
+def _network_output(model: Model, column: Array, windows: Array, limits: Array = None) -> Array:
     """A posterior draw follows the network's tangent, since only on that is Laplace's approximation right."""
     network = take(model.network, column)
-    inputs = windows if model.inputs is None else windows[jnp.asarray(model.inputs)[column]]
+    chosen = slice(None) if model.inputs is None else jnp.asarray(model.inputs)[column]
+    inputs = windows[chosen]
+    if limits is not None:
+        low, high = jnp.tile(limits, len(windows) // limits.shape[1])[:, chosen, None]
+        is_curved = (~network.straight & network.kernel.any(axis=1)).any()
+        inputs = jnp.where(is_curved, jnp.clip(inputs, low, high), inputs)
 
     def output(parameters: Array) -> Array:
         return predictor(parameters._replace(straight=network.straight), inputs, inputs[:0])
@@ -132,7 +141,8 @@ def advance(
     def of_column(state: tuple, at: Array) -> tuple[tuple, None]:
         (targets, means, windows), own = state, take(columns, at)
         scale = 1 if model.error_scale is None else model.error_scale[at]
-        value = _network_output(model, at, windows) + offsets[at] + scale * errors.mean[at]
+        limits = None if shocks is None else shocks.limits
+        value = _network_output(model, at, windows, limits) + offsets[at] + scale * errors.mean[at]
         count, chance = jnp.exp(jnp.minimum(value, 30)), jax.nn.sigmoid(value)
 
         def of_kind(value: Array, count: Array, chance: Array, held: Array) -> Array:

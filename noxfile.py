@@ -14,7 +14,7 @@ nox.options.sessions = ["tests", "lint", "types"]
 nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).parent
-BENCHMARKS = ["gem_speed", "gem_sampling", "dbn_speed"]
+BENCHMARKS = ["gem_speed", "gem_calls", "gem_sampling", "dbn_speed"]
 WITH_PEERS = {"gem_speed", "dbn_speed"}
 PEERS = ["tigramite", "lingam", "tick", "numpydoc", "six", "pandas"]
 

@@ -138,7 +138,9 @@ def fit_gem(
     fit = GEMFit(
         **graph_tables(timeline.log, findings, judge),
         statements=judge.table(statements),
-        forms=pd.Series([own.form for own in findings.values()], pd.Index(timeline.labels, name="effect"), str, "form"),
+        forms=pd.Series(
+            [finding.form for finding in findings.values()], pd.Index(timeline.labels, name="effect"), str, "form"
+        ),
         baselines=baseline_table(list(average.selected.values())),
         settings=settings,
         _average=average,

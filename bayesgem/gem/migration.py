@@ -68,5 +68,5 @@ def from_version_1(record: Record) -> Record:
     unknown = np.full(len(graph) ** 2, np.nan)
     order = ranking(list(graph), logit(arrays["edge_probabilities"].ravel()), unknown, unknown, unknown)
     tables = {"baselines": baselines, "ranking": order, "covariates": typed_frame([], COVARIATE_COLUMNS, 3)}
-    children = record.children | {name: frame_to_record(own) for name, own in tables.items()}
+    children = record.children | {name: frame_to_record(table) for name, table in tables.items()}
     return Record("gem", arrays, settings, children | {"posteriors": posteriors_to_record(stored)}, FORMAT_VERSION)

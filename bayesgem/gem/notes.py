@@ -16,7 +16,9 @@ def notes_on_times(timeline: Timeline) -> list[str]:
         step = short(log.from_length(timeline.tick))
         notes.append(f"Times are rounded to steps of {step}. Events at the same time do not influence each other.")
     if lattices := timeline.conventions.lattices:
-        steps = ", ".join(f"{quoted(label)} ({short(log.from_length(own.step))})" for label, own in lattices.items())
+        steps = ", ".join(
+            f"{quoted(label)} ({short(log.from_length(lattice.step))})" for label, lattice in lattices.items()
+        )
         notes.append(
             f"These labels keep to longer steps: {steps}. Where that is rounding, their events and the others within "
             "the same step count as tied, unless the next step shows which come first."
@@ -37,13 +39,13 @@ def notes_on_times(timeline: Timeline) -> list[str]:
 
 def baselines_in_words(setting: Setting, structures: Sequence[Structure]) -> str:
     used: Counter[str] = Counter()
-    for own in structures:
-        used["per stream"] += own.frailty is not None
+    for structure in structures:
+        used["per stream"] += structure.frailty is not None
         if setting.cycle is not None:
             period = short(setting.timeline.log.from_length(setting.cycle.period))
-            used[f"per part of a period of {period} ({setting.cycle.n_parts} parts)"] += own.period is not None
-        kinds = {profile.kind for profile in own.profiles}
+            used[f"per part of a period of {period} ({setting.cycle.n_parts} parts)"] += structure.period is not None
+        kinds = {profile.kind for profile in structure.profiles}
         used["by the stream's age"] += "age" in kinds
-        used["with drift"] += "drift" in kinds or bool(own.frailty and own.frailty.renewal)
-        used.update(f"by {quoted(profile.name)}" for profile in own.profiles if profile.kind == "covariate")
+        used["with drift"] += "drift" in kinds or bool(structure.frailty and structure.frailty.renewal)
+        used.update(f"by {quoted(profile.name)}" for profile in structure.profiles if profile.kind == "covariate")
     return ", ".join(f"{words} for {counted(count, 'label')}" for words, count in used.items() if count) or "shared"

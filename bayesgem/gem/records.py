@@ -41,19 +41,19 @@ def estimate_from_json(saved: list[Any]) -> Estimate:
 def posteriors_to_record(stored: Sequence[Stored]) -> Record:
     """Join the labels' arrays end to end: a netCDF variable for each would make saving slow."""
     arrays = [
-        dict(zip(Design._fields[2:], own.design[2:], strict=True))
-        | {name: getattr(own.inequalities, name) for name in INEQUALITIES}
+        dict(zip(Design._fields[2:], saved.design[2:], strict=True))
+        | {name: getattr(saved.inequalities, name) for name in INEQUALITIES}
         | {
-            "prior_count": own.shape,
-            "prior_duration": own.rate,
-            "start": np.zeros(0) if own.start is None else own.start,
+            "prior_count": saved.shape,
+            "prior_duration": saved.rate,
+            "start": np.zeros(0) if saved.start is None else saved.start,
         }
-        for _, own in stored
+        for _, saved in stored
     ]
     settings = {
         "shapes": {name: [own[name].shape for own in arrays] for name in arrays[0]},
         "states": [to_json(states) for states, _ in stored],
-        "sizes": [[*own.design[:2], own.n_rates, own.concentration] for _, own in stored],
+        "sizes": [[*saved.design[:2], saved.n_rates, saved.concentration] for _, saved in stored],
     }
     return Record(
         "posteriors", {name: np.concatenate([own[name].ravel() for own in arrays]) for name in arrays[0]}, settings

@@ -33,24 +33,26 @@ def graph_tables(log: EventLog, findings: Mapping[str, Findings], judge: Judge) 
             effect,
             edge.window[0],
             edge.rate_ratio[0],
-            expit(own.pairs[edge.cause].log_odds),
+            expit(finding.pairs[edge.cause].log_odds),
             *edge.window[1:],
             *edge.rate_ratio[1:],
         )
-        for effect, own in findings.items()
-        for edge in own.edges
+        for effect, finding in findings.items()
+        for edge in finding.edges
     ]
     edges = typed_frame(rows, _EDGE_COLUMNS, 2).sort_values(["cause", "effect", "window"], ignore_index=True)
     edges["opinion_only"] = np.array(list(map(judge.rests_on_opinion, edges["cause"], edges["effect"])), dtype=bool)
     windows = [
         (cause, effect, *row)
-        for effect, own in findings.items()
-        for cause, pair in own.pairs.items()
+        for effect, finding in findings.items()
+        for cause, pair in finding.pairs.items()
         for row in (() if pair.windows is None else pair.windows.T.tolist())
     ]
     window_table = typed_frame(windows, ("cause", "effect", "window", "probability"), 2)
     covariates = [
-        (name, level, effect, *ratio, p) for effect, own in findings.items() for name, level, ratio, p in own.covariates
+        (name, level, effect, *ratio, p)
+        for effect, finding in findings.items()
+        for name, level, ratio, p in finding.covariates
     ]
     return {
         "edges": _with_lengths(edges, log),
@@ -118,7 +120,7 @@ def baseline_table(models: Sequence[LabelModel]) -> pd.DataFrame:
     rows = []
     for structure in (model.structure for model in models):
         frailty = structure.frailty
-        variance = {own.kind: 1 / own.concentration + own.centre.var() for own in structure.profiles}
+        variance = {profile.kind: 1 / profile.concentration + profile.centre.var() for profile in structure.profiles}
         stream = 1 / frailty.concentration if frailty else 0.0
         drift = variance.get("drift", 0.0) + (stream if frailty and frailty.renewal else 0.0)
         rows.append([stream, 1 / (structure.period or np.inf), drift, variance.get("age", 0.0)])

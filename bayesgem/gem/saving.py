@@ -80,14 +80,14 @@ def from_record(record: Record, *, summary: Summary | None = None, prior: Prior 
         **{name: from_json(value) for name, value in saved["options"].items()},
     )
     resolution, endings, lattices, heaps = from_json(saved["conventions"])
-    lattices = {label: Lattice(*own) for label, own in lattices.items()}
+    lattices = {label: Lattice(*lattice) for label, lattice in lattices.items()}
     timeline = lay_out(log, like=Conventions(resolution, Endings(*endings), lattices, heaps, log.span_start.min()))
     cycle = saved["period"] and Cycle(saved["period"], arrays["period_anchor"][0], arrays["slot_part"])
     setting, index = Setting(timeline, asked, cycle, saved["block_length"]), pd.Index(log.labels, name="effect")
-    models = [LabelModel(setting, estimate_from_json(own)) for own in saved["estimates"]]
+    models = [LabelModel(setting, estimate_from_json(estimate)) for estimate in saved["estimates"]]
     if "posteriors" in record.children:
         stored = posteriors_from_record(record.children["posteriors"])
-        models = [replace(model, stored=own) for model, own in zip(models, stored, strict=True)]
+        models = [replace(model, stored=saved) for model, saved in zip(models, stored, strict=True)]
     alternatives = [[(share, structure_from_json(own)) for share, own in each] for each in saved["alternatives"]]
     fit = GEMFit(
         **{name: frame_from_record(record.children[name]) for name in _TABLES},
@@ -95,7 +95,9 @@ def from_record(record: Record, *, summary: Summary | None = None, prior: Prior 
         forms=pd.Series(saved["forms"], index, str, "form"),
         baselines=frame_from_record(record.children["baselines"]).set_axis(index),
         settings={name: from_json(value) for name, value in saved["fit"].items()},
-        _average=ModelAverage(setting, *(dict(zip(log.labels, own, strict=True)) for own in (models, alternatives))),  # type: ignore[arg-type]
+        _average=ModelAverage(
+            setting, dict(zip(log.labels, models, strict=True)), dict(zip(log.labels, alternatives, strict=True))
+        ),
     )
     vars(fit)["rates"] = frame_from_record(record.children["rates"])
     return fit

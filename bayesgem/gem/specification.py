@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bayesgem.gem.model.beliefs import Beliefs
+from bayesgem.gem.model.beliefs import RateBeliefs
 from bayesgem.gem.model.inequalities import RateStatement
 from bayesgem.gem.model.priors import Prior, RatePrior
 from bayesgem.gem.states.summaries import Parents, Summary
@@ -43,7 +43,7 @@ class Specification:
 
     @property
     def all_statements(self) -> list[Statement]:
-        return [statement for own in self.statements.values() for statement in own]
+        return [statement for statements in self.statements.values() for statement in statements]
 
     @property
     def graph_is_given(self) -> bool:
@@ -73,11 +73,11 @@ class Specification:
         """The causes on which the expert has an opinion."""
         return {getattr(s, "cause", "") for s in self.statements[effect]}
 
-    def beliefs(self, timeline: Timeline, effect: str) -> Beliefs:
+    def beliefs(self, timeline: Timeline, effect: str) -> RateBeliefs:
         # A label without any events gets half of one.
         overall_rate = max(len(timeline.outcomes_of(effect)), 0.5) / timeline.exposure
         statements = [s for s in self.statements[effect] if isinstance(s, RateStatement)]
-        return Beliefs(RatePrior(self.prior, effect, overall_rate, timeline.log), statements, self.pooled)
+        return RateBeliefs(RatePrior(self.prior, effect, overall_rate, timeline.log), statements, self.pooled)
 
 
 def by_effect(statements: Sequence[Statement], labels: Sequence[str]) -> dict[str, list[Statement]]:

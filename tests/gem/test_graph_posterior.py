@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from joblib import parallel_config
 from scipy import integrate, stats
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 import bayesgem as bg
 from bayesgem import simulate
+from bayesgem.gem.search import stages
 from bayesgem.gem.search.separation import is_separated
 from tests.gem import brute_force
 
@@ -54,6 +55,24 @@ def test_the_sampler_equals_full_enumeration(tiny):
     short = softmax([log_weight for _, log_weight in with_a]) @ [window == 1 for window, _ in with_a]
     found = fit.window_probabilities.query("cause == 'A' and effect == 'B'")["probability"]
     np.testing.assert_allclose(found, [short, 1 - short], atol=0.02)
+
+
+def test_the_sampler_equals_enumeration_under_the_default_priors(tiny, monkeypatch):
+    """The edges' prior odds are estimated from the other labels, so the enumeration takes them as they were found."""
+    (log, exact), learned, estimate = tiny, [], stages.edge_log_odds
+    monkeypatch.setattr(stages, "edge_log_odds", lambda evidence: learned.append(estimate(evidence)) or learned[-1])
+    fit = bg.fit_gem(log, sweeps=400, windows=WINDOWS, baseline="shared")
+    for column, effect in enumerate("ABC"):
+        means = np.array([0.12, 1, 12, 300, 1e4]) * (log.to_frame()["label"] == effect).sum() / LENGTH
+        sets = []
+        for parents, counts, durations, _ in exact[effect]:
+            weight = sum(learned[-1]["ABC".index(cause), column] - np.log(len(WINDOWS)) for cause in parents)
+            for state, duration in durations.items():
+                by_mean = [brute_force.log_marginal(counts[state], duration, 1, 1 / mean) for mean in means]
+                weight += logsumexp(by_mean, b=[0.13, 0.75, 0.07, 0.03, 0.02])
+            sets.append((parents, counts, durations, weight))
+        np.testing.assert_allclose(fit.edge_probabilities[effect], edge_probabilities(sets), atol=0.02)
+    assert fit.edge_probabilities.stack().between(0.05, 0.95).sum() >= 4
 
 
 def test_statements_on_edges_shift_the_prior_as_documented(tiny):

@@ -62,8 +62,8 @@ def to_inference_data(
     observed = np.unique(timeline.span_stream)
     streams = {"stream": [timeline.log.streams[index] for index in observed.tolist()]}
     events = sum(
-        total_by(owners(own.design.stream_offset), own.likelihood.block_counts, timeline.n_streams)
-        for own in posteriors
+        total_by(owners(posterior.design.stream_offset), posterior.likelihood.block_counts, timeline.n_streams)
+        for posterior in posteriors
     )
     count, duration = map(np.concatenate, zip(*(model.counts_and_durations for model in models), strict=True))
     data = {"count": ("cell", np.rint(count).astype(np.int64)), "duration": ("cell", duration)}
@@ -92,15 +92,15 @@ def to_inference_data(
 
 
 def _parameter_group(models: Sequence[LabelModel], draws: Sequence[np.ndarray]) -> xr.Dataset:
-    profiles = [(model.effect, own) for model in models for own in model.structure.profiles]
+    profiles = [(model.effect, profile) for model in models for profile in model.structure.profiles]
     coords = {
         "cell": cell_names(models),
-        "profile": [f"{effect} | {own.name} {at}" for effect, own in profiles for at in range(own.size)],
+        "profile": [f"{effect} | {profile.name} {at}" for effect, profile in profiles for at in range(profile.size)],
         "baseline": [f"{model.effect} | part {at}" for model in models for at in range(model.sizes[2])],
     }
-    split = [np.split(own, np.cumsum(model.sizes)[:-1], axis=-1) for model, own in zip(models, draws, strict=True)]
+    split = [np.split(drawn, np.cumsum(model.sizes)[:-1], axis=-1) for model, drawn in zip(models, draws, strict=True)]
     variables = {
-        site: (("chain", "draw", plate), np.concatenate([own[at] for own in split], axis=-1))
+        site: (("chain", "draw", plate), np.concatenate([values[at] for values in split], axis=-1))
         for at, (site, plate) in enumerate(zip(("rate", "multiplier", "part_multiplier"), coords, strict=True))
         if coords[plate]
     }
@@ -126,7 +126,7 @@ class _LogLikelihood(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        chosen, streams = [own[key[:2]] for own in self.draws], self.observed[key[2]]
+        chosen, streams = [drawn[key[:2]] for drawn in self.draws], self.observed[key[2]]
         total = np.zeros((chosen[0][..., 0].size, *np.shape(streams)))
         for posterior, own in zip(self.posteriors, chosen, strict=True):
             values, step = own.reshape(len(total), -1), max(_BLOCK // max(len(posterior.design.duration), 1), 8)

@@ -113,17 +113,17 @@ def _log_likelihood_ratio(data: ModelData, variables: jax.Array) -> jax.Array:
 
 def numpyro_model(models: Sequence[LabelModel]) -> Callable[[], None]:
     """Return `event_model` for all labels, without arguments."""
-    sizes = np.array([own.sizes for own in models])
+    sizes = np.array([model.sizes for model in models])
     blocks = np.split(np.arange(sizes.sum()), sizes.T.cumsum()[:-1])
     columns = [np.concatenate(blocks[at :: len(models)]) for at in range(len(models))]
-    posteriors = [own.posterior for own in models]
+    posteriors = [model.posterior for model in models]
     penalties = {
         f"penalty[{model.effect}]{suffix}": (own[hinges.columns], hinges.coefficients, hinges.constant)
         for model, own in zip(models, columns, strict=True)
         for suffix, hinges in _penalties(model.posterior).items()
     }
-    constant = sum(own.likelihood.at(own.centre).log_likelihood for own in posteriors)
-    data = model_data(posteriors, columns, [own.centre for own in posteriors])
+    constant = sum(posterior.likelihood.at(posterior.centre).log_likelihood for posterior in posteriors)
+    data = model_data(posteriors, columns, [posterior.centre for posterior in posteriors])
     return partial(event_model, data, penalties, tuple(sizes.sum(axis=0)[1:].tolist()), constant)
 
 
@@ -134,22 +134,22 @@ def model_data(
     parts = [_label_data(*own) for own in zip(posteriors, columns, centres, strict=True)]
     order = np.argsort(np.concatenate(columns))
     n_cells, n_monomials, n_spells, n_mixed = (
-        running(np.array([len(getattr(own, name)) for own in parts]))
+        running(np.array([len(getattr(part, name)) for part in parts]))
         for name in ("cell_count", "monomial_cell", "spell_power", "mixed_count")
     )
     shifted = [
-        own._replace(
-            cells=own.cells._replace(target=own.cells.target + n_cells[at]),
-            monomial_cell=own.monomial_cell + n_cells[at],
-            spells=Sums(own.spells.source + n_monomials[at], own.spells.target + n_spells[at], own.spells.weight),
-            mixed=own.mixed._replace(target=own.mixed.target + n_mixed[at]),
+        part._replace(
+            cells=part.cells._replace(target=part.cells.target + n_cells[at]),
+            monomial_cell=part.monomial_cell + n_cells[at],
+            spells=Sums(part.spells.source + n_monomials[at], part.spells.target + n_spells[at], part.spells.weight),
+            mixed=part.mixed._replace(target=part.mixed.target + n_mixed[at]),
         )
-        for at, own in enumerate(parts)
+        for at, part in enumerate(parts)
     ]
     joined: Any = jax.tree.map(
         lambda *arrays: np.concatenate(arrays).astype(np.int32 if arrays[0].dtype.kind == "i" else float), *shifted
     )
-    return ModelData(*(own[order] for own in joined[:4]), *joined[4:])
+    return ModelData(*(values[order] for values in joined[:4]), *joined[4:])
 
 
 def _label_data(posterior: Posterior, columns: np.ndarray, centre: np.ndarray) -> ModelData:

@@ -117,20 +117,20 @@ def _svi(batch: _Batch, noise: jax.Array, seed: int) -> tuple[jax.Array, jax.Arr
 
 def _prepare(posteriors: Sequence[Posterior], rng: np.random.Generator) -> tuple[_Batch, np.ndarray, list[np.ndarray]]:
     """Return the padded batch, pilot draws as positions, and each label's columns."""
-    sizes = [len(own.shape) for own in posteriors]
+    sizes = [len(posterior.shape) for posterior in posteriors]
     n_draws, size = max(500, 20 * max(sizes)), round_up(sum(sizes), 32)
     pilots, columns = (
-        [sampler(own)(n_draws, rng) for own in posteriors],
+        [sampler(posterior)(n_draws, rng) for posterior in posteriors],
         np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]),
     )
     rows = [
         ({int(own[at]): a for at, a in zip(named, coefficients, strict=True) if a}, constant)
-        for hinges, own in zip((own.inequalities.hinges for own in posteriors), columns, strict=True)
+        for hinges, own in zip((posterior.inequalities.hinges for posterior in posteriors), columns, strict=True)
         for named, coefficients, constant in zip(hinges.columns, hinges.coefficients, hinges.constant, strict=True)
     ]
     padding = rng.gamma(_PADDING_SHAPE, 1 / _PADDING_SHAPE, (n_draws, size - sum(sizes)))
     geometry, positions = tune(posteriors, columns, rows, np.hstack([*pilots, padding]))
-    data = _padded(model_data(posteriors, columns, [own.centre for own in posteriors]), size)
+    data = _padded(model_data(posteriors, columns, [posterior.centre for posterior in posteriors]), size)
     return _Batch(data, pack_rows(rows, round_up(len(rows), size) if rows else 0), geometry), positions, columns
 
 
@@ -140,7 +140,7 @@ def _padded(data: ModelData, size: int) -> ModelData:
         return Sums(padded(own.source, length), padded(own.target, length, n_outputs - 1), padded(own.weight, length))
 
     n_cells, n_monomials, n_spells = (
-        round_up(len(own), size) for own in (data.cell_count, data.monomial_cell, data.spell_power)
+        round_up(len(values), size) for values in (data.cell_count, data.monomial_cell, data.spell_power)
     )
     n_mixed = round_up(len(data.mixed_count), size) if len(data.mixed_count) else 0
     return ModelData(

@@ -41,7 +41,7 @@ def sample(
     """Sample the parameters; the ArviZ data have `converged`, `divergences`, `max_r_hat` and `min_ess` in `attrs`."""
     one_of("method", method, METHODS)
     draws, chains, seed = (
-        whole_number(*own) for own in (("draws", draws, 1), ("chains", chains, 1), ("seed", seed, 0))
+        whole_number(*values) for values in (("draws", draws, 1), ("chains", chains, 1), ("seed", seed, 0))
     )
     if (size := draws * chains * sum(sum(model.sizes) for model in models)) > MAX_NUMBERS:
         raise InputError(f"These draws would hold {size:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer.")
@@ -57,7 +57,7 @@ def sample(
             from bayesgem.gem.inference.samplers import run_nuts, run_svi
 
             runs.append(
-                (run_svi if method == "svi" else run_nuts)([own.posterior for own in batch], draws, chains, rng)
+                (run_svi if method == "svi" else run_nuts)([model.posterior for model in batch], draws, chains, rng)
             )
             posterior += runs[-1].draws
             bar.update(len(batch))

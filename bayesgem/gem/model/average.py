@@ -27,8 +27,8 @@ class ModelAverage:
         found = {}
         for label, model in self.selected.items():
             others = [
-                (share, LabelModel(self.setting, model.estimate.moved_to(own), is_alternative=True))
-                for share, own in self.alternatives[label]
+                (share, LabelModel(self.setting, model.estimate.moved_to(other), is_alternative=True))
+                for share, other in self.alternatives[label]
             ]
             rest = 1 - sum(share for share, _ in others)
             found[label] = [(rest, model), *others] if rest > 1e-9 else others

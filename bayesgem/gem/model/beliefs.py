@@ -16,7 +16,7 @@ Gammas = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Beliefs:
+class RateBeliefs:
     """`pooled` says whether the incompatibility is the paper's printed one."""
 
     prior: RatePrior

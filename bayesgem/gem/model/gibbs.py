@@ -15,7 +15,7 @@ from scipy.sparse import coo_array, csr_array
 
 from bayesgem.gem.arrays import total_by
 from bayesgem.gem.model import gibbs_kernel as kernel
-from bayesgem.gem.model.beliefs import Beliefs
+from bayesgem.gem.model.beliefs import RateBeliefs
 from bayesgem.gem.model.design import block_matrix, cell_matrix, table_design
 from bayesgem.gem.model.hinges import Hinges
 from bayesgem.gem.model.posterior import Posterior
@@ -64,7 +64,7 @@ def sampler(posterior: Posterior, stride: int = 1) -> Callable[[int, np.random.G
     return draw
 
 
-def draw_table(beliefs: Beliefs, cells: Cells, n_draws: int, rng: np.random.Generator) -> np.ndarray:
+def draw_table(beliefs: RateBeliefs, cells: Cells, n_draws: int, rng: np.random.Generator) -> np.ndarray:
     """Draw the rates of states whose durations hold the multipliers already."""
     prior = beliefs.gammas(cells)
     design, inequalities = table_design(cells.count[0], cells.duration[0]), beliefs.on_table(cells.layout, *prior)
@@ -77,7 +77,7 @@ def draw_prior(posterior: Posterior, n_draws: int, rng: np.random.Generator) -> 
     return sampler(replace(posterior, design=table_design(none, none), concentration=None, start=None))(n_draws, rng)
 
 
-def _target(posterior: Posterior, shape: np.ndarray) -> kernel.Target:
+def _target(posterior: Posterior, shape: np.ndarray) -> kernel.Conditionals:
     design, counts, hinges = posterior.design, posterior.likelihood.block_counts, posterior.inequalities.hinges
     order, cells = np.zeros(1, np.int64), cell_matrix(design).tocsc()
     if posterior.concentration is not None:
@@ -87,7 +87,7 @@ def _target(posterior: Posterior, shape: np.ndarray) -> kernel.Target:
     by_factor = cells.indptr.astype(np.int64), cells.indices.astype(np.int32)
     penalty = np.ascontiguousarray(hinges.columns), np.ascontiguousarray(hinges.coefficients), hinges.constant
     prior_duration = np.array(posterior.rate, np.float64)
-    return kernel.Target(
+    return kernel.Conditionals(
         shape, prior_duration, counts, order, float(posterior.concentration or 0), *by_factor, *penalty
     )
 

@@ -12,7 +12,7 @@ from bayesgem.gem.model.design import Design, cell_products, expected_counts, mi
 LEAST_VALUE = 1e-100
 
 
-class Target(NamedTuple):
+class Conditionals(NamedTuple):
     """The posterior, beside its design. A concentration of 0 means that the blocks' multipliers are all 1."""
 
     events: np.ndarray  # (parameters,): the prior's shape, plus the events that are surely the parameter's own
@@ -49,7 +49,7 @@ class Ridges(NamedTuple):
 @kernel
 def run_chain(
     design: Design,
-    target: Target,
+    target: Conditionals,
     moves: Moves,
     ridges: Ridges,
     values: np.ndarray,
@@ -106,7 +106,9 @@ def run_chain(
 
 
 @kernel
-def _slide(design: Design, target: Target, ridges: Ridges, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _slide(
+    design: Design, target: Conditionals, ridges: Ridges, values: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A Crank-Nicolson step along the ridges, with all latent variables integrated out. Returns the expected counts."""
     expected = expected_counts(design, values)[0]
     if len(ridges.directions) == 0:
@@ -137,7 +139,7 @@ def _slide(design: Design, target: Target, ridges: Ridges, values: np.ndarray, r
 
 @kernel
 def _weigh_blocks(
-    design: Design, target: Target, expected: np.ndarray, rng: np.random.Generator, exposure: np.ndarray
+    design: Design, target: Conditionals, expected: np.ndarray, rng: np.random.Generator, exposure: np.ndarray
 ) -> None:
     """Draw the blocks' multipliers, and write each monomial's duration under them into `exposure`."""
     a, offset, monomial, duration = target.concentration, design.block_offset, design.monomial, design.duration
@@ -149,7 +151,7 @@ def _weigh_blocks(
 
 
 @kernel
-def _slack(target: Target, values: np.ndarray) -> np.ndarray:
+def _slack(target: Conditionals, values: np.ndarray) -> np.ndarray:
     slack = target.constant.copy()
     for hinge in range(len(slack)):
         for term in range(target.columns.shape[1]):

@@ -15,7 +15,7 @@ from bayesgem.gem.arrays import running
 from bayesgem.gem.model.design import Design, plain_durations
 from bayesgem.gem.model.gibbs import sampler
 from bayesgem.gem.model.laplace import Likelihood, Mode, Point, find_mode
-from bayesgem.gem.model.layout import Blocks, History, Layout, cut_blocks
+from bayesgem.gem.model.layout import EventHistory, RatePath, StreamBlocks, cut_blocks
 from bayesgem.gem.model.posterior import Posterior
 from bayesgem.gem.model.stand_ins import stand_in_priors
 from bayesgem.gem.model.structure import Structure
@@ -58,20 +58,20 @@ class Setting:
     block_length: float | None
 
     @cached_property
-    def _blocks(self) -> Blocks:
+    def _blocks(self) -> StreamBlocks:
         return cut_blocks(self.timeline, self.block_length, self.cycle)
 
     @cached_property
-    def _streams(self) -> Blocks:
+    def _streams(self) -> StreamBlocks:
         return cut_blocks(self.timeline, None, self.cycle)
 
-    def blocks(self, structure: Structure) -> Blocks:
+    def blocks(self, structure: Structure) -> StreamBlocks:
         return self._blocks if structure.frailty and structure.frailty.renewal else self._streams
 
-    def layout(self, structure: Structure) -> Layout:
+    def layout(self, structure: Structure) -> RatePath:
         blocks = self.blocks(structure)
-        return Layout(
-            blocks, History(blocks.timeline, structure.effect, structure.ignored), structure, self.asked.summary
+        return RatePath(
+            blocks, EventHistory(blocks.timeline, structure.effect, structure.ignored), structure, self.asked.summary
         )
 
 
@@ -159,14 +159,18 @@ class LabelModel:
     def sizes(self) -> tuple[int, int, int]:
         """The number of rates, of the profiles' multipliers and of the period's."""
         parts = self.estimate.parts
-        return self.n_rates, sum(own.size for own in self.structure.profiles), 0 if parts is None else len(parts)
+        return (
+            self.n_rates,
+            sum(profile.size for profile in self.structure.profiles),
+            0 if parts is None else len(parts),
+        )
 
     @property
     def rate_names(self) -> list[Hashable]:
         """The states, and then each term as (kind, cause, lower, upper), with delays as the log writes them."""
         lengths = self.setting.timeline.log.from_length
-        bounds = [[own if np.isinf(own) else lengths(own) for own in term[2:]] for term in self.structure.terms]
-        return [*self.states, *((*term[:2], *own) for term, own in zip(self.structure.terms, bounds, strict=True))]
+        bounds = [[bound if np.isinf(bound) else lengths(bound) for bound in term[2:]] for term in self.structure.terms]
+        return [*self.states, *((*term[:2], *bound) for term, bound in zip(self.structure.terms, bounds, strict=True))]
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -176,7 +180,9 @@ class LabelModel:
         if parts is None:
             return held
         design = _in_spells(self.setting.layout(self.structure).design_with_parts(), self.anchor.point)
-        shape, rate = (np.append(own, np.full(len(parts), self.structure.period)) for own in (held.shape, held.rate))
+        shape, rate = (
+            np.append(values, np.full(len(parts), self.structure.period)) for values in (held.shape, held.rate)
+        )
         return replace(held, design=design, shape=shape, rate=rate, start=np.append(self.anchor.point.values, parts))
 
     @cached_property
@@ -250,7 +256,7 @@ class LabelModel:
         ]
         if not self.structure.terms:
             n_last = len(self.estimate.parts) if self.estimate.parts is not None else self.structure.profiles[-1].size
-            totals = [posterior.likelihood.at(own).expected.sum() for own in (posterior.centre, summary[0])]
+            totals = [posterior.likelihood.at(values).expected.sum() for values in (posterior.centre, summary[0])]
             summary[0, -n_last:] *= totals[0] / totals[1]
         return summary
 

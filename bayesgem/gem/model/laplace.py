@@ -124,7 +124,7 @@ class Mode:
 
     @cached_property
     def log_evidence(self) -> float:
-        a, b, count = (own[self.free] for own in (self.shape, self.rate, self.shape + self.count))
+        a, b, count = (values[self.free] for values in (self.shape, self.rate, self.shape + self.count))
         constant = a * np.log(b) - gammaln(a) + gammaln(count) - (count - 0.5) * np.log(count) + count
         return float(self.height + constant.sum() - np.log(self.root.diagonal()).sum())
 

@@ -20,7 +20,7 @@ Origins = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks:
+class StreamBlocks:
     """A timeline whose spans are cut into blocks of a stream's age, with the period placed on it.
 
     Attributes
@@ -38,7 +38,7 @@ class Blocks:
     stream_offset: np.ndarray
 
 
-def cut_blocks(timeline: Timeline, length: float | None, cycle: Cycle | None) -> Blocks:
+def cut_blocks(timeline: Timeline, length: float | None, cycle: Cycle | None) -> StreamBlocks:
     """Cut the streams into blocks of some length, or with None leave them whole."""
     width = 2**62 if length is None else max(int(timeline.ticks_in(length)), 1)
     birth = timeline.stream_birth[timeline.span_stream]
@@ -50,11 +50,11 @@ def cut_blocks(timeline: Timeline, length: float | None, cycle: Cycle | None) ->
     is_new = (np.diff(stream, prepend=-1) != 0) | (np.diff(number, prepend=-1) != 0)
     offset = np.searchsorted(stream[is_new], np.arange(timeline.n_streams + 1))
     clock = None if cycle is None else place(cycle, timeline)
-    return Blocks(timeline, clock, is_new.cumsum() - 1, number[is_new], offset)
+    return StreamBlocks(timeline, clock, is_new.cumsum() - 1, number[is_new], offset)
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class EventHistory:
     """The events and clocks that one label's rate may depend on. Each is worked out when it is first asked for."""
 
     timeline: Timeline
@@ -107,13 +107,13 @@ class History:
         if profile.kind == "covariate":
             _, begin, until = self.origins(profile.kind, profile.name)
             level = profile.levels_in(self.timeline.log.covariates)
-            yield from ((begin[level == own], until[level == own]) for own in range(profile.size))
+            yield from ((begin[level == at], until[level == at]) for at in range(profile.size))
         else:
             bounds = [-np.inf, *profile.cuts, np.inf]
             yield from (self.intervals(profile.kind, profile.name, *bounds[at : at + 2]) for at in range(profile.size))
 
 
-class Layout:
+class RatePath:
     """The path along which a label's rate is constant, but for the period.
 
     Attributes
@@ -126,7 +126,9 @@ class Layout:
         The segment of each of the label's outcomes.
     """
 
-    def __init__(self, blocks: Blocks, history: History, structure: Structure, summary: Summary | None = None) -> None:
+    def __init__(
+        self, blocks: StreamBlocks, history: EventHistory, structure: Structure, summary: Summary | None = None
+    ) -> None:
         timeline = blocks.timeline
         self.blocks, self.structure = blocks, structure
         self.states: Trace = trace(timeline, structure.effect, structure.parents, summary)
@@ -157,7 +159,7 @@ class Layout:
     def keys(self) -> list[Hashable]:
         """A name for each parameter but the period's, which stays the same when the rest of the structure changes."""
         keys: list[Hashable] = [("state", state) for state in self.state_names]
-        profiles = ((own[:3], at) for own in self.structure.profiles for at in range(own.size))
+        profiles = ((profile[:3], at) for profile in self.structure.profiles for at in range(profile.size))
         return [*keys, *self.structure.terms, *profiles]
 
     @cached_property

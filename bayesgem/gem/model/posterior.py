@@ -124,7 +124,7 @@ class Posterior:
             return csr_array((np.ones(len(column)), column, np.arange(len(column) + 1)), (len(column), n_columns))
 
         by_stream, mixed_by_stream = (
-            indicator(own, n_streams).T.tocsr() for own in (stream, stream[design.mixed_block])
+            indicator(values, n_streams).T.tocsr() for values in (stream, stream[design.mixed_block])
         )
         members = cells[design.monomial_cell] + indicator(design.monomial_rate, design.n_parameters)
         counts = by_stream @ block_matrix(design, design.count) @ members + mixed_by_stream @ cells[design.mixed_cell]

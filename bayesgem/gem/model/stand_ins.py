@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesgem.gem.model.design import plain_durations
 from bayesgem.gem.model.laplace import Point
-from bayesgem.gem.model.layout import Layout
+from bayesgem.gem.model.layout import RatePath
 from bayesgem.gem.model.priors import RatePrior, around
 from bayesgem.gem.states.timeline import Timeline
 
@@ -17,7 +17,7 @@ def typical_events(timeline: Timeline, cause: str, effect: str) -> float:
     return _TYPICAL_SHARE * max(min(sizes), 1)
 
 
-def stand_in_priors(prior: RatePrior, layout: Layout, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def stand_in_priors(prior: RatePrior, layout: RatePath, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return `Mixture.stand_in` of every parameter but the period's, given its events and exposure at a point."""
     structure, n_states = layout.structure, len(layout.state_names)
     count, load = point.counts_and_loads

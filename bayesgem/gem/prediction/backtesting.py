@@ -39,7 +39,8 @@ def backtest(
             ahead = elapsed(fitted.log, fitted.log.times, cut[fitted.log.stream_index])
             is_outcome = np.isin(fitted.event_ticks, np.concatenate(fitted.outcomes))
             before, observed = (
-                _counts(fitted.log, own & is_outcome)[scored] for own in (ahead <= 0, (ahead > 0) & (ahead <= length))
+                _counts(fitted.log, values & is_outcome)[scored]
+                for values in (ahead <= 0, (ahead > 0) & (ahead <= length))
             )
             watched = total_by(history.span_stream, elapsed(history, history.span_end, history.span_start), len(names))
             naive = before * length / np.maximum(watched, fitted.tick)[:, None]
@@ -66,7 +67,7 @@ def _folds(timeline: Timeline, length: float, folds: int) -> Iterator[tuple[np.n
     is_over, is_last = np.zeros(log.n_streams, bool), np.diff(log.stream_index, append=-1) != 0
     is_over[log.stream_index[is_last]] = np.isin(log.labels, list(closing))[log.label_index[is_last]]
     is_final = np.zeros(log.n_streams, bool)
-    is_final[log.stream_index[is_last]] = np.array([closing.get(own) == 1 for own in log.labels])[
+    is_final[log.stream_index[is_last]] = np.array([closing.get(label) == 1 for label in log.labels])[
         log.label_index[is_last]
     ]
     times = np.sort(log.times)

@@ -63,13 +63,13 @@ def check(average: ModelAverage, draws: int | None, seed: int, progress: bool | 
     simulated = np.concatenate([found.counts for found in runs], axis=1)
     residuals = [_residuals(Placed(model, average.setting), rng) for model in average.selected.values()]
     observed = np.stack(
-        [np.bincount(timeline.stream_of(own), minlength=timeline.n_streams) for own in timeline.outcomes], axis=1
+        [np.bincount(timeline.stream_of(ticks), minlength=timeline.n_streams) for ticks in timeline.outcomes], axis=1
     )
 
     counts = pd.DataFrame({"label": labels, "observed": observed.sum(0), **summarise_counts(simulated.sum(axis=1))})
     names = {"stream": np.repeat(timeline.log.streams, len(labels)), "label": np.tile(labels, timeline.n_streams)}
     stream_counts = pd.DataFrame({**names, "observed": observed.ravel(), **summarise_counts(simulated)})
-    tests = np.array([kstest(own, "expon") if len(own) else (np.nan, np.nan) for own in residuals])
+    tests = np.array([kstest(gaps, "expon") if len(gaps) else (np.nan, np.nan) for gaps in residuals])
     table = pd.DataFrame(
         {
             "label": labels,
@@ -83,7 +83,7 @@ def check(average: ModelAverage, draws: int | None, seed: int, progress: bool | 
             .mean(axis=0),
         }
     )
-    owner = pd.Index(labels).repeat([len(own) for own in residuals])
+    owner = pd.Index(labels).repeat([len(gaps) for gaps in residuals])
     return Check(pd.DataFrame({"label": owner, "residual": np.concatenate(residuals)}), counts, stream_counts, table)
 
 
@@ -102,7 +102,7 @@ def _residuals(placed: Placed, rng: np.random.Generator) -> np.ndarray:
     level, ticks = point.smoothed.mean, placed.layout.outcomes
     if frailty is not None:
         spell, a = np.cumsum(point.smoothed.opens > 0.5) - 1, frailty.concentration
-        count, expected = (total_by(spell, own, 0) for own in (point.likelihood.block_counts, point.expected))
+        count, expected = (total_by(spell, values, 0) for values in (point.likelihood.block_counts, point.expected))
         level = (rng.standard_gamma(a + count) / (a + expected))[spell]
     along, step = placed.measure(level), int(timeline.ticks_in(timeline.step(placed.model.effect) or 0))
     first = ticks - min(step, 1)

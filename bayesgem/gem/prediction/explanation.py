@@ -15,7 +15,7 @@ from bayesgem.gem.arrays import ranks
 from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.model.average import ModelAverage
 from bayesgem.gem.model.label_model import LabelModel
-from bayesgem.gem.model.layout import History
+from bayesgem.gem.model.layout import EventHistory
 from bayesgem.gem.prediction.histories import aligned
 from bayesgem.gem.states.summaries import trace
 from bayesgem.gem.states.timeline import Timeline, lay_out
@@ -53,11 +53,13 @@ def explain(average: ModelAverage, source: Any, trees: bool) -> pd.DataFrame:
 
 
 def _shares(model: LabelModel, timeline: Timeline, ticks: np.ndarray) -> Iterator[_Shares]:
-    history, everyone = History(timeline, model.effect, model.structure.ignored), np.arange(len(ticks))
+    history, everyone = EventHistory(timeline, model.effect, model.structure.ignored), np.arange(len(ticks))
     raising = list(
         _raising_parents(model, timeline, ticks) if model.structure.parents else _raising_factors(model, history, ticks)
     )
-    log_ratio = sum((np.bincount(events, own, len(ticks)) for events, _, _, own in raising), np.zeros(len(ticks)))
+    log_ratio = sum(
+        (np.bincount(events, weights, len(ticks)) for events, _, _, weights in raising), np.zeros(len(ticks))
+    )
     for events, cause, index, own in raising:
         yield events, cause, index, -np.expm1(-log_ratio[events]) * own / log_ratio[events]
 
@@ -77,7 +79,7 @@ def _shares(model: LabelModel, timeline: Timeline, ticks: np.ndarray) -> Iterato
         yield events, cause, np.full(len(events), -1), (unit * value * (size - n_named))[events]
 
 
-def _raising_factors(model: LabelModel, history: History, ticks: np.ndarray) -> Iterator[_Shares]:
+def _raising_factors(model: LabelModel, history: EventHistory, ticks: np.ndarray) -> Iterator[_Shares]:
     for term, value in zip(model.structure.terms, model.mean[1:], strict=False):
         onsets, _, until = history.origins(*term[:2])
         if term.kind != "trigger" and value > 1 and len(onsets):
@@ -90,7 +92,9 @@ def _raising_factors(model: LabelModel, history: History, ticks: np.ndarray) -> 
 def _raising_parents(model: LabelModel, timeline: Timeline, ticks: np.ndarray) -> Iterator[_Shares]:
     traced = trace(timeline, model.effect, model.structure.parents, model.setting.asked.summary)
     known = dict(zip(model.states, model.mean, strict=False))
-    rate = np.array([known[own] if own in known else np.divide(*model.state_prior(own)) for own in traced.states])
+    rate = np.array(
+        [known[state] if state in known else np.divide(*model.state_prior(state)) for state in traced.states]
+    )
     state = traced.path.state_at(ticks)
     for cause, pairs in traced.contrasts.items():
         log_ratio = np.zeros(len(rate))

@@ -194,7 +194,7 @@ def forecast(scenario: Scenario, draws: int | None, seed: int, progress: bool | 
         for found in scenario.run(n_draws, seed, keep_events=False, progress=progress)
     ]
     names = {"stream": np.repeat(log.streams, len(log.labels)), "label": np.tile(log.labels, log.n_streams)}
-    return pd.DataFrame(names | {name: np.concatenate([own[name] for own in groups]) for name in groups[0]})
+    return pd.DataFrame(names | {name: np.concatenate([group[name] for group in groups]) for name in groups[0]})
 
 
 def paths(scenario: Scenario, draws: int, seed: int, progress: bool | None) -> pd.DataFrame:
@@ -267,7 +267,7 @@ def summarise_counts(counts: np.ndarray) -> dict[str, np.ndarray]:
     off_centre = np.abs(np.linspace(-0.5, 0.5, len(widths)))[:, None]
     first, column = (widths + off_centre).argmin(axis=0), np.arange(flat.shape[1])
     bounds = {"lower": flat[first, column], "upper": flat[first + n_inside - 1, column]}
-    return {"mean": flat.mean(axis=0)} | {name: own.astype(np.int64) for name, own in bounds.items()}
+    return {"mean": flat.mean(axis=0)} | {name: bound.astype(np.int64) for name, bound in bounds.items()}
 
 
 def _check_size(draws: int, n_streams: int, n_labels: int, expected: float) -> None:
@@ -287,7 +287,7 @@ def _interventions(log: EventLog, do: Mapping[str, Any] | None) -> dict[str, lis
     forced = {}
     for label, delays in (do or {}).items():
         delays = delays if isinstance(delays, Iterable) and not isinstance(delays, str) else [delays]
-        forced[known_name(label, log.labels, "label", "do")] = [log.to_length(own, or_zero=True) for own in delays]
+        forced[known_name(label, log.labels, "label", "do")] = [log.to_length(delay, or_zero=True) for delay in delays]
     return forced
 
 

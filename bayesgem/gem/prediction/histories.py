@@ -15,7 +15,7 @@ from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.log.reading import read_events
 from bayesgem.gem.model.label_model import LabelModel, Setting
 from bayesgem.gem.model.laplace import Likelihood, Point, derivatives
-from bayesgem.gem.model.layout import Layout
+from bayesgem.gem.model.layout import RatePath
 from bayesgem.gem.search.scanning import Measure, measure
 from bayesgem.gem.states.timeline import lay_out
 from bayesgem.messages import counted, listed, quoted, suggestion
@@ -30,8 +30,8 @@ def aligned(fitted: EventLog, source: Any) -> EventLog:
         return fitted
     log = read_events(source, covariates=IfPresent(fitted.covariates))
     kinds = [
-        "numbers" if own.time_unit is None else f"date-times {'with' if own.timezone else 'without'} a time zone"
-        for own in (fitted, log)
+        "numbers" if values.time_unit is None else f"date-times {'with' if values.timezone else 'without'} a time zone"
+        for values in (fitted, log)
     ]
     if kinds[0] != kinds[1]:
         raise InputError(f"The model was fitted on {kinds[0]}, but this log's times are {kinds[1]}. Read both alike.")
@@ -83,7 +83,7 @@ def with_fitted_past(fitted: EventLog, log: EventLog) -> EventLog:
     }
     older["span_end"] = np.minimum(older["span_end"], start[owner[: spans.sum()]])
     older["end_declared"] = np.ones(spans.sum(), bool)
-    joined: dict[str, Any] = {name: np.append(own, getattr(log, name))[by_span] for name, own in older.items()}
+    joined: dict[str, Any] = {name: np.append(values, getattr(log, name))[by_span] for name, values in older.items()}
     joined |= {
         name: np.append(getattr(fitted, name)[events], getattr(log, name))[by_event]
         for name in ("times", "label_index")
@@ -105,7 +105,7 @@ class Placed:
     setting: Setting
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> RatePath:
         return self.setting.layout(self.model.structure)
 
     @cached_property
@@ -153,9 +153,9 @@ class Placed:
         if frailty is None or not offset[-1]:
             return np.ones(len(offset) - 1), np.full(len(offset) - 1, frailty.concentration if frailty else 1e12)
         stream, unseen = owners(offset), np.diff(offset) == 0
-        shape, rate = (frailty.concentration + own[offset[stream + 1]] - own[:-1] for own in self._sums)
+        shape, rate = (frailty.concentration + values[offset[stream + 1]] - values[:-1] for values in self._sums)
         moments = shape / rate, shape * (shape + 1) / rate**2
-        mean, square = (total_by(stream, self.point.smoothed.opens_last * own, len(unseen)) for own in moments)
+        mean, square = (total_by(stream, self.point.smoothed.opens_last * moment, len(unseen)) for moment in moments)
         return np.where(unseen, 1.0, mean), np.where(
             unseen, frailty.concentration, mean**2 / np.maximum(square - mean**2, 1e-300)
         )
@@ -180,7 +180,7 @@ class Placed:
             begins = np.clip(np.searchsorted(sums, drawn) - 1, first, np.maximum(last - 1, first))
         else:
             begins = np.broadcast_to(first, (len(draws), len(first)))
-        count, expected = (own[last] - own[begins] for own in self._sums)
+        count, expected = (values[last] - values[begins] for values in self._sums)
         # A draw's expected events, to first order in its log-parameters.
         shifts = np.where(self.columns < 0, 0.0, np.log(draws[:, self.columns] / self.values))
         expected = np.maximum(expected, 0) * np.exp(shifts @ self._shares[streams].T)

@@ -209,7 +209,9 @@ class Simulator:
             column += len(terms)
         if sequels := {cause for name, cause in structure.curves if name == "sequel"}:
             found += [
-                (kernel.SEQUEL, own, []) for own in self.timeline.labels if own not in (*sequels, *structure.ignored)
+                (kernel.SEQUEL, label, [])
+                for label in self.timeline.labels
+                if label not in (*sequels, *structure.ignored)
             ]
         for profile in structure.profiles:
             if profile.kind != "covariate":
@@ -259,7 +261,9 @@ class Simulator:
     ) -> kernel.Stage:
         (history_offset, history, span_offset, spans, clocks), labels = self._tables, self.timeline.labels
         forced = sorted(
-            (delay / self.timeline.tick, labels.index(label)) for label, own in self.forced.items() for delay in own
+            (delay / self.timeline.tick, labels.index(label))
+            for label, delays in self.forced.items()
+            for delay in delays
         )
         delay, label = np.array(forced, float).reshape(-1, 2).T
         return kernel.Stage(

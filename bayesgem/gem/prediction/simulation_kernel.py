@@ -165,12 +165,12 @@ def simulate_runs(
     def state_rate(label: int, draw: int, step: float, edge: float) -> float:
         """The rate of a table's state, or NaN if looking it up failed."""
         n_recent = 0
-        for own in range(input_offset[model[label]], input_offset[model[label] + 1]):
-            piece = piece_offset[own]
-            if kinds[own] == PARENT and value[own] >= 0:
-                recent[n_recent], n_recent = int(value[own]), n_recent + 1
-            for index in range(passed[piece, 1], passed[piece, 0]) if kinds[own] == SUMMARISED else range(0):
-                place, n_recent, tick = min(n_recent, len(recent) - 1), n_recent + 1, onset(own, index, step, edge)
+        for source in range(input_offset[model[label]], input_offset[model[label] + 1]):
+            piece = piece_offset[source]
+            if kinds[source] == PARENT and value[source] >= 0:
+                recent[n_recent], n_recent = int(value[source]), n_recent + 1
+            for index in range(passed[piece, 1], passed[piece, 0]) if kinds[source] == SUMMARISED else range(0):
+                place, n_recent, tick = min(n_recent, len(recent) - 1), n_recent + 1, onset(source, index, step, edge)
                 while place > 0 and order[place - 1] > tick:
                     order[place], recent[place], place = order[place - 1], recent[place - 1], place - 1
                 order[place], recent[place] = tick, piece
@@ -209,24 +209,24 @@ def simulate_runs(
             renews[label] = birth + (np.floor((now - birth) / block + 1e-9) + rng.geometric(frailty[label, 1])) * block
         added, product, change = 0.0, level[label] * fixed[draw, stream, label], renews[label]
         newest, sequel, sequel_change = -np.inf, 1.0, np.inf
-        for own in range(input_offset[model[label]], input_offset[model[label] + 1]):
-            kind = kinds[own]
-            if seen[own] != size[causes[own]] or expires[own] <= now:
-                renew_input(own, draw, now, birth if kind == AGE else anchor, step, edge)
-            if kind == SEQUEL and (step == 0 and delays[own] == 0):
+        for source in range(input_offset[model[label]], input_offset[model[label] + 1]):
+            kind = kinds[source]
+            if seen[source] != size[causes[source]] or expires[source] <= now:
+                renew_input(source, draw, now, birth if kind == AGE else anchor, step, edge)
+            if kind == SEQUEL and (step == 0 and delays[source] == 0):
                 # Only the newest cause's sequel is running, so the others' cuts are of no concern.
-                if latest[own] >= newest:
-                    sequel_change = min(sequel_change, expires[own]) if latest[own] == newest else expires[own]
-                if visible[own] < seen[own]:
-                    change = min(change, expires[own])
+                if latest[source] >= newest:
+                    sequel_change = min(sequel_change, expires[source]) if latest[source] == newest else expires[source]
+                if visible[source] < seen[source]:
+                    change = min(change, expires[source])
             else:
-                change = min(change, expires[own])
+                change = min(change, expires[source])
             if kind == TRIGGER:
-                added += value[own]
-            elif kind == SEQUEL and latest[own] >= newest:
-                newest, sequel = latest[own], value[own] * (sequel if latest[own] == newest else 1.0)
+                added += value[source]
+            elif kind == SEQUEL and latest[source] >= newest:
+                newest, sequel = latest[source], value[source] * (sequel if latest[source] == newest else 1.0)
             elif kind == FACTOR or kind >= AGE:
-                product *= value[own]
+                product *= value[source]
         column, changes[label] = background[model[label]], min(change, sequel_change)
         return (
             (added + (values[draw, column] if column >= 0 else state_rate(label, draw, step, edge))) * product * sequel
@@ -296,9 +296,9 @@ def simulate_runs(
             if frailty[label, 1] > 0:
                 n_blocks = np.ceil((now - birth) / block - 1e-9) + rng.geometric(frailty[label, 1]) - 1
                 renews[label] = birth + n_blocks * block
-            for own in range(input_offset[model[label]], input_offset[model[label] + 1]):
-                seen[own], visible[own], latest[own] = -1, -1, np.nan
-                for piece in range(piece_offset[own], piece_offset[own + 1]):
+            for source in range(input_offset[model[label]], input_offset[model[label] + 1]):
+                seen[source], visible[source], latest[source] = -1, -1, np.nan
+                for piece in range(piece_offset[source], piece_offset[source + 1]):
                     passed[piece, 0] = passed[piece, 1] = -1
 
     def record(label: int, stream: int, now: float, earliest: float, is_forced: bool) -> float:

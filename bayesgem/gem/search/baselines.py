@@ -25,9 +25,9 @@ def baseline_moves(candidate: Candidate, skipped: Collection[tuple[str, str]]) -
     data = candidate.data
     if "period" in data.baselines and ("period", "period") not in skipped:
         yield _period_move(candidate)
-    for kind in (own for own in data.profiles if (own, own) not in skipped):
+    for kind in (profile for profile in data.profiles if (profile, profile) not in skipped):
         yield _profile_move(candidate, kind) or Move(kind, kind, -np.inf, True, {})
-    held = {own.name for own in candidate.structure.profiles if own.kind == "covariate"}
+    held = {profile.name for profile in candidate.structure.profiles if profile.kind == "covariate"}
     for name in (
         name for name in data.blocks.timeline.log.covariates if name not in held and ("covariate", name) not in skipped
     ):
@@ -59,10 +59,12 @@ def weigh_covariate(candidate: Candidate, name: str) -> tuple[Profile, np.ndarra
     profile = _levels_of(blocks.timeline.log.covariates[name])
     level = profile.levels_in(blocks.timeline.log.covariates)
     stream = owners(blocks.stream_offset)
-    count, expected = (total_by(stream, own, len(level)) for own in (point.likelihood.block_counts, point.expected))
+    count, expected = (
+        total_by(stream, values, len(level)) for values in (point.likelihood.block_counts, point.expected)
+    )
     frailty = candidate.structure.frailty
     weight = 1.0 if frailty is None else frailty.concentration / (frailty.concentration + expected)
-    count, expected = (total_by(level + 1, own * weight, profile.size + 1)[1:] for own in (count, expected))
+    count, expected = (total_by(level + 1, values * weight, profile.size + 1)[1:] for values in (count, expected))
     expected *= (count.sum() + 1) / (expected.sum() + 1)
     gains = _gains(count, expected)
     return (
@@ -110,7 +112,7 @@ def _period_move(candidate: Candidate) -> Move:
 def _profile_move(candidate: Candidate, kind: str) -> Move | None:
     """The best of a few steps anywhere, a smooth trend over many even ones, and nothing."""
     data, timeline = candidate.data, candidate.data.blocks.timeline
-    held = next((own for own in candidate.structure.profiles if own.kind == kind), None)
+    held = next((profile for profile in candidate.structure.profiles if profile.kind == kind), None)
     cuts, (grid, even) = np.array(held.cuts if held else []), _grids(candidate, kind, held)
     origins, ticks = data.history.origins(kind, kind), timeline.ticks_in(grid)
     ticks[0], ticks[-1] = ticks[0] - 2, ticks[-1] + 2
@@ -147,7 +149,8 @@ def _grids(candidate: Candidate, kind: str, held: Profile | None) -> tuple[np.nd
     data, timeline, n_events = candidate.data, candidate.data.blocks.timeline, len(candidate.layout.outcomes)
     zero, step = data.history.origins(kind, kind)[0][timeline.span_stream], timeline.step(data.effect)
     low, high = (
-        float(own) * timeline.tick for own in ((timeline.span_start - zero).min(), (timeline.span_end - zero).max())
+        float(values) * timeline.tick
+        for values in ((timeline.span_start - zero).min(), (timeline.span_end - zero).max())
     )
 
     def placed(points: np.ndarray) -> np.ndarray:

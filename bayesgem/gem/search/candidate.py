@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import gammaln, logit
 
 from bayesgem.gem.model.laplace import Likelihood, Mode, Point, find_mode
-from bayesgem.gem.model.layout import Blocks, History, Layout
+from bayesgem.gem.model.layout import EventHistory, RatePath, StreamBlocks
 from bayesgem.gem.model.priors import RatePrior
 from bayesgem.gem.model.stand_ins import stand_in_priors, typical_events
 from bayesgem.gem.model.structure import Frailty, Structure
@@ -46,8 +46,8 @@ class LabelData:
     """
 
     effect: str
-    blocks: Blocks
-    history: History
+    blocks: StreamBlocks
+    history: EventHistory
     prior: RatePrior
     summary: Summary | None
     baselines: Mapping[str, float]
@@ -85,7 +85,7 @@ class Candidate:
 
     data: LabelData
     structure: Structure
-    layout: Layout
+    layout: RatePath
     parts: np.ndarray | None
     mode: Mode
     log_share: np.ndarray
@@ -192,7 +192,7 @@ class Candidate:
 def fit_candidate(data: LabelData, start: State, tolerance: float = 0.05) -> Candidate:
     """Fit a structure from some starting values, and choose its frailty anew."""
     structure, known, parts, follows = start
-    layout = Layout(data.blocks, data.history, structure, data.summary)
+    layout = RatePath(data.blocks, data.history, structure, data.summary)
     design, n_states = layout.design(layout.durations(parts)), len(layout.state_names)
     likelihood = Likelihood.of(design, structure.frailty, data.activity if follows else None)
     overall = data.prior.overall_rate
@@ -260,9 +260,11 @@ def _choose_frailty(data: LabelData, point: Point) -> Likelihood:
                 renewals.index(frailty.renewal),
             )
             near = list(product(CONCENTRATIONS[max(at - 1, 0) : at + 2].tolist(), renewals[max(row - 1, 0) : row + 2]))
-        options = [here, (None, follows), *((Frailty(*own), follows) for own in near)]
+        options = [here, (None, follows), *((Frailty(*option), follows) for option in near)]
         if activity is not None:
-            options += [(own, not follows) for own in (frailty, None, *(Frailty(*own) for own in near[::4]))]
+            options += [
+                (values, not follows) for values in (frailty, None, *(Frailty(*option) for option in near[::4]))
+            ]
         scores.update({key: score(*key) for key in options if key not in scores})
         if (best := max(scores, key=scores.__getitem__)) == here:
             return current if best == held else option(*best)

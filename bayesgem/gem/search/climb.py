@@ -53,7 +53,11 @@ def climb(candidate: Candidate, curves: CurveChoices | None = None, max_rounds: 
         while batch:
             trial = _pruned(moved(candidate, batch), curves, proven)
             change = log_posterior(trial, curves) - before
-            kept = {*trial.structure.curves, *(own[:2] for own in trial.structure.profiles), ("period", "period")}
+            kept = {
+                *trial.structure.curves,
+                *(profile[:2] for profile in trial.structure.profiles),
+                ("period", "period"),
+            }
             failed.update(move[:2] for move in batch if move.is_new and move[:2] not in kept)
             if change > 0.05:
                 candidate = trial
@@ -99,7 +103,7 @@ def log_posterior(candidate: Candidate, curves: CurveChoices | None) -> float:
 
 
 def _log_prior(candidate: Candidate, structure: Structure, curves: CurveChoices | None) -> float:
-    total = sum(baselines.log_prior(candidate.data, own) for own in structure.profiles)
+    total = sum(baselines.log_prior(candidate.data, profile) for profile in structure.profiles)
     return total + (curves.log_prior(structure) if curves else 0.0)
 
 
@@ -114,7 +118,7 @@ def _batch(moves: list[Move], least: float) -> list[Move]:
 
 def _pruned(candidate: Candidate, curves: CurveChoices | None, proven: set[tuple[int, ...]]) -> Candidate:
     """Drop what the fit does better without, one part at a time, as two parts may stand in for each other."""
-    worths = [(_worth(candidate, own, curves), own) for own in _removals(candidate, curves)]
+    worths = [(_worth(candidate, removal, curves), removal) for removal in _removals(candidate, curves)]
     for worth, (move, columns) in sorted(worths, key=lambda item: round(item[0], 6)):
         mark = tuple(hash(candidate.layout.keys[at]) for at in columns)
         if worth > _DOUBTFUL or (mark in proven and worth > -_DOUBTFUL) or not candidate.mode.free[columns].any():
@@ -154,5 +158,7 @@ def _worth(candidate: Candidate, removal: _Removal, curves: CurveChoices | None)
     if curves and move[:2] in candidate.structure.curves:
         return worth + curves.log_prior_of_part(candidate.structure, move)
     return worth + next(
-        baselines.log_prior(candidate.data, own) for own in candidate.structure.profiles if own[:2] == move[:2]
+        baselines.log_prior(candidate.data, profile)
+        for profile in candidate.structure.profiles
+        if profile[:2] == move[:2]
     )

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, ndtr, polygamma
 
 from bayesgem.display import short
-from bayesgem.gem.model.beliefs import Beliefs
+from bayesgem.gem.model.beliefs import RateBeliefs
 from bayesgem.gem.model.gibbs import draw_table
 from bayesgem.gem.model.inequalities import build_inequalities, probability_obeyed
 from bayesgem.gem.model.label_model import Estimate, Z
@@ -68,7 +68,7 @@ def describe_parents(
     pairs: dict[str, Pair],
     exposure: Exposure,
     sampler: Sampler | None = None,
-    score_of: Callable[[Beliefs], Score] | None = None,
+    score_of: Callable[[RateBeliefs], Score] | None = None,
 ) -> Findings:
     """The findings on a table without baselines. `score_of` makes the fit's score, if that is one of the paper's."""
     space, effect, structure = search.space, search.effect, Structure(search.effect, parents)
@@ -84,7 +84,7 @@ def describe_parents(
     others = (
         []
         if sampler is None
-        else [(share, replace(structure, parents=own)) for share, own in other_parents(sampler, parents)]
+        else [(share, replace(structure, parents=other)) for share, other in other_parents(sampler, parents)]
     )
     return Findings("table", Estimate(structure, np.zeros(0)), pairs, edges, others, (), testimony, obeyed)
 
@@ -100,7 +100,7 @@ def _testify(
     exposure: Exposure,
     cause: str,
     cells: Cells | None,
-    score_of: Callable[[Beliefs], Score] | None,
+    score_of: Callable[[RateBeliefs], Score] | None,
 ) -> Testimony:
     """Weigh an edge without any statement. Without the selected graph's `cells`, only as a parent of the table."""
     space, effect = search.space, search.effect
@@ -141,7 +141,7 @@ def _weigh_as_curve(search: LabelSearch, candidate: Candidate, cause: str) -> Pa
     return weigh_curves(candidate, curves, {cause: 0.0})[cause]
 
 
-def _obeyed(plain: Beliefs, statement: Statement, cells: Cells) -> tuple[float, bool] | None:
+def _obeyed(plain: RateBeliefs, statement: Statement, cells: Cells) -> tuple[float, bool] | None:
     count, duration = plain.gammas(cells)
     rows = build_inequalities([statement], cells.layout.states, {}, count, duration)  # type: ignore[list-item]
     if len(rows) == 0:
@@ -161,12 +161,12 @@ def _by_itself(candidate: Candidate) -> Candidate:
 
 def _estimate(search: LabelSearch, candidate: Candidate) -> Estimate:
     structure, values = candidate.structure, candidate.values
-    profiles = [[values[own[:3], at] for at in range(own.size)] for own in structure.profiles]
+    profiles = [[values[profile[:3], at] for at in range(profile.size)] for profile in structure.profiles]
     if search.space.streams_begin_together and "drift" in search.data.baselines:
         # Age and calendar time are then the same. A rate that starts at its highest is taken to be that of a new case.
         renamed = [
-            own._replace(kind="drift", name="drift") if own.kind == "age" and np.argmax(level) > 0 else own
-            for own, level in zip(structure.profiles, profiles, strict=True)
+            profile._replace(kind="drift", name="drift") if profile.kind == "age" and np.argmax(level) > 0 else profile
+            for profile, level in zip(structure.profiles, profiles, strict=True)
         ]
         structure = replace(structure, profiles=tuple(renamed))
     background = values["state", ()] if structure.terms else None
@@ -201,5 +201,5 @@ def _level_name(profile: Profile, at: int, n_values: int) -> str:
         return profile.cuts[at]
     if n_values == profile.size:
         return f"{profile.cuts[at - 1]:g}"
-    bounds = [short(float(own)) for own in profile.cuts[at - 1 : at + 1]]
+    bounds = [short(float(bound)) for bound in profile.cuts[at - 1 : at + 1]]
     return f"{bounds[0]} to under {bounds[1]}" if len(bounds) > 1 else f"{bounds[0]} or more"

@@ -59,7 +59,7 @@ class GraphPrior:
         groups = [*self._by_edge.get((cause, effect), ()), *self._everywhere]
         if not groups:
             return self.log_odds[effect][cause]
-        absent, present = ({**graph, effect: own} for own in (parents, {*parents, cause}))
+        absent, present = ({**graph, effect: values} for values in (parents, {*parents, cause}))
         return self.log_odds[effect][cause] + sum(
             _penalty(group, absent) - _penalty(group, present) for group in groups
         )

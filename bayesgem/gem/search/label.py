@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from bayesgem.gem.model.layout import Layout
+from bayesgem.gem.model.layout import RatePath
 from bayesgem.gem.model.structure import Structure
 from bayesgem.gem.search.candidate import Candidate, State, fit_candidate
 from bayesgem.gem.search.climb import climb, log_posterior
@@ -143,7 +143,7 @@ class LabelSearch:
     def exposure(self, candidate: Candidate) -> Exposure:
         """Time at risk under a candidate's baselines, scaled so that a rate keeps its meaning."""
         blocks, structure = self.data.blocks, Structure(self.effect, profiles=candidate.structure.profiles)
-        layout = Layout(blocks, self.data.history, structure)
+        layout = RatePath(blocks, self.data.history, structure)
         path, durations = layout.path, layout.durations(candidate.parts)
         values = np.array([1.0, *(candidate.values[key] for key in layout.keys[1:])])
         weight = (
@@ -165,7 +165,7 @@ class LabelSearch:
         by_window = chain.settle()[1]
         parents = tuple(sorted(chain.table.windows.items()))
         table = self.with_parents(candidate.state, parents)
-        odds = {cause: float(np.logaddexp.reduce(own)) for cause, own in by_window.items()}
+        odds = {cause: float(np.logaddexp.reduce(weights)) for cause, weights in by_window.items()}
         total = log_posterior(table, None) + sum(
             np.logaddexp(0, odds[cause]) for cause in causes if cause not in dict(parents)
         )
@@ -184,7 +184,11 @@ class LabelSearch:
             return self.with_parents(candidate.state, ()), np.inf
         if not parents or len(parents) > _MOST_TABLE_PARENTS:
             return candidate, -np.inf if parents else 0.0
-        odds = {cause: own + curves.log_odds[cause] for cause, own in curves.evidence.items() if cause not in parents}
+        odds = {
+            cause: evidence + curves.log_odds[cause]
+            for cause, evidence in curves.evidence.items()
+            if cause not in parents
+        }
         # A parent that acts only together with another has no evidence as a curve.
         ranked = sorted(odds.keys() - self.indirect.keys(), key=lambda cause: (-round(odds[cause], 6), cause))
         near = ranked[:_RUNNERS_UP]

@@ -48,5 +48,7 @@ def applied(structure: Structure, move: Move) -> Structure:
     if move.kind in KINDS:
         kept = [term for term in structure.terms if term[:2] != move[:2]]
         return replace(structure, terms=in_order([*kept, *(key for key in move.values if isinstance(key, Term))]))
-    profiles = [own for own in structure.profiles if own[:2] != move[:2]] + ([move.profile] if move.profile else [])
+    profiles = [profile for profile in structure.profiles if profile[:2] != move[:2]] + (
+        [move.profile] if move.profile else []
+    )
     return replace(structure, profiles=tuple(sorted(profiles, key=lambda own: own[:2])))

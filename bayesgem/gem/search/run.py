@@ -42,10 +42,10 @@ def run_search(
             )
             found = map_labels(_paper_search, labels, PaperSearch(space, score, conditional))
     findings = dict(zip(labels, found, strict=True))
-    has_parts = any(own.estimate.parts is not None for own in found)
+    has_parts = any(finding.estimate.parts is not None for finding in found)
     setting = Setting(timeline, asked, space.cycle if has_parts else None, space.block_length)
-    models = {label: LabelModel(setting, own.estimate) for label, own in findings.items()}
-    return ModelAverage(setting, models, {label: own.alternatives for label, own in findings.items()}), findings
+    models = {label: LabelModel(setting, finding.estimate) for label, finding in findings.items()}
+    return ModelAverage(setting, models, {label: finding.alternatives for label, finding in findings.items()}), findings
 
 
 def _paper_search(paper: PaperSearch, effects: Sequence[str]) -> list[Findings]:
@@ -71,7 +71,7 @@ def _map_labels(
     # Large labels go first, so that no worker is left with one at the end.
     groups = [[at] for at in sorted(range(len(labels)), key=lambda at: -space.sizes[labels[at]])]
     groups = [list(range(len(labels)))] if space.asked.has_separation_claims and labels else groups
-    tasks = ((shared, *([own[at] for at in group] for own in (labels, *per_label))) for group in groups)
+    tasks = ((shared, *([values[at] for at in group] for values in (labels, *per_label))) for group in groups)
     is_large = space.timeline.log.n_events * len(space.labels) > _WORTH_THREADS
     results: dict[int, Any] = {}
     for result, group in zip(run_tasks(function, tasks, n_jobs, is_large=is_large), groups, strict=True):

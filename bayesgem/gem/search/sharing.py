@@ -13,7 +13,7 @@ from scipy.special import expit, logit, logsumexp, ndtr, softmax
 
 from bayesgem.gem.arrays import owners, total_by
 from bayesgem.gem.model.frailty import smooth
-from bayesgem.gem.model.layout import Blocks
+from bayesgem.gem.model.layout import StreamBlocks
 from bayesgem.gem.model.structure import Frailty
 from bayesgem.gem.search.candidate import CONCENTRATIONS, RENEWALS
 
@@ -85,7 +85,9 @@ def _weight_per_end(ends: Sequence[float]) -> float:
     return min(1 / _PRIOR_ENDS, _MOST_WEIGHT / max(len(ends), 1))
 
 
-def shared_activity(blocks: Blocks, count: np.ndarray, expected: np.ndarray, drifts: bool) -> list[np.ndarray | None]:
+def shared_activity(
+    blocks: StreamBlocks, count: np.ndarray, expected: np.ndarray, drifts: bool
+) -> list[np.ndarray | None]:
     """For each label, how busy the others find each block, or None if they find all alike.
 
     Counts and expected counts have the shape (labels, blocks).
@@ -113,7 +115,7 @@ def shared_activity(blocks: Blocks, count: np.ndarray, expected: np.ndarray, dri
     return found
 
 
-def _groups(blocks: Blocks) -> np.ndarray:
+def _groups(blocks: StreamBlocks) -> np.ndarray:
     """Group the streams by their length, which depends on their activity when their own events delimit them."""
     timeline, log = blocks.timeline, blocks.timeline.log
     if timeline.conventions.endings.counted or (log.start_declared.all() and log.end_declared.all()):

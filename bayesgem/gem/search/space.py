@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesgem.gem.model.beliefs import Beliefs
-from bayesgem.gem.model.layout import Blocks, History, cut_blocks
+from bayesgem.gem.model.beliefs import RateBeliefs
+from bayesgem.gem.model.layout import EventHistory, StreamBlocks, cut_blocks
 from bayesgem.gem.search.candidate import LabelData
 from bayesgem.gem.search.curves.delays import Delays, build_delays
 from bayesgem.gem.specification import Specification
-from bayesgem.gem.states.counting import Table, empty_table
+from bayesgem.gem.states.counting import StateTable, empty_table
 from bayesgem.gem.states.cycle import Cycle
 from bayesgem.gem.states.exposure import Exposure
 from bayesgem.gem.states.timeline import Timeline
@@ -33,7 +33,7 @@ class SearchSpace:
     asked: Specification
     baselines: Mapping[str, float]
     cycle: Cycle | None
-    _histories: dict[object, History] = field(default_factory=dict)
+    _histories: dict[object, EventHistory] = field(default_factory=dict)
     _delays: dict[float | None, Delays] = field(default_factory=dict)
     _ladders: dict[str, Ladder] = field(default_factory=dict)
 
@@ -49,7 +49,7 @@ class SearchSpace:
     @cached_property
     def sizes(self) -> dict[str, int]:
         """Each label's events, or 1 if it has none."""
-        return {label: max(len(own), 1) for label, own in zip(self.labels, self.timeline.history, strict=True)}
+        return {label: max(len(ticks), 1) for label, ticks in zip(self.labels, self.timeline.history, strict=True)}
 
     @cached_property
     def block_length(self) -> float | None:
@@ -61,7 +61,7 @@ class SearchSpace:
         return length if "drift" in self.baselines and longest > 2 * length else None
 
     @cached_property
-    def blocks(self) -> Blocks:
+    def blocks(self) -> StreamBlocks:
         return cut_blocks(self.timeline, self.block_length, self.cycle)
 
     @cached_property
@@ -69,7 +69,7 @@ class SearchSpace:
         """Whether a stream's age is calendar time."""
         return bool(np.ptp(self.timeline.stream_birth - self.timeline.stream_anchor) < 1e-3 * self.timeline.reach)
 
-    def beliefs(self, effect: str) -> Beliefs:
+    def beliefs(self, effect: str) -> RateBeliefs:
         return self.asked.beliefs(self.timeline, effect)
 
     def ignored(self, effect: str) -> tuple[str, ...]:
@@ -78,7 +78,7 @@ class SearchSpace:
 
     def data(self, effect: str, activity: np.ndarray | None = None) -> LabelData:
         key = self.timeline.conventions.lattices.get(effect), self.ignored(effect)
-        history = self._histories.get(key) or History(self.timeline, effect, key[1])
+        history = self._histories.get(key) or EventHistory(self.timeline, effect, key[1])
         if key == (None, ()):
             self._histories[key] = history
         baselines = dict(self.baselines)
@@ -109,7 +109,7 @@ class SearchSpace:
         mass = grid.mass + shared(grid.upper) - shared(grid.lower)
         return replace(grid, mass=mass / mass.sum())
 
-    def table(self, effect: str, exposure: Exposure, windows: Iterable[tuple[str, float]] = ()) -> Table:
+    def table(self, effect: str, exposure: Exposure, windows: Iterable[tuple[str, float]] = ()) -> StateTable:
         # An inequality also binds a state that never occurs.
         table = empty_table(exposure, effect, self.asked.summary, complete=bool(self.beliefs(effect).statements))
         for cause, window in windows:

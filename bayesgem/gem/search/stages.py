@@ -52,11 +52,11 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
         return map_labels(_conclude_given, labels, space, lessons, progress)
     progress = map_labels(_explore, labels, space, _with_activity(space, lessons, progress), progress)
     lessons = _with_activity(space, _teach(space, odds, progress), progress)
-    graph: Graph = {label: own.state.structure.causes for label, own in zip(labels, progress, strict=True)}
+    graph: Graph = {label: step.state.structure.causes for label, step in zip(labels, progress, strict=True)}
     rivals: list[_Rivals] = map_labels(_weigh_forms, labels, (space, graph), lessons, progress)
-    evidence = np.array([own.for_table for own in rivals])
+    evidence = np.array([rival.for_table for rival in rivals])
     tables = np.flatnonzero(evidence + table_log_odds(evidence) > 0).tolist()
-    names, found = [labels[at] for at in tables], [own.curves for own in rivals]
+    names, found = [labels[at] for at in tables], [rival.curves for rival in rivals]
     graph |= {label: own.estimate.structure.causes for label, own in zip(labels, found, strict=True) if own}
 
     def of_tables(values: Sequence[Any]) -> list[Any]:
@@ -70,7 +70,7 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
             progress[at] = replace(own, ties=progress[at].ties)
         taught = _teach(space, odds, progress)
         lessons = [replace(new, activity=old.activity) for new, old in zip(taught, lessons, strict=True)]
-    states = [own.state for own in surveyed]
+    states = [step.state for step in surveyed]
     sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(lessons), states)
     for at, table in zip(tables, sampled, strict=True):
         found[at] = table or found[at]
@@ -85,17 +85,17 @@ def _graph_prior(space: SearchSpace, odds: LogOdds) -> GraphPrior:
 def _with_activity(space: SearchSpace, lessons: Sequence[Lessons], progress: Sequence[Progress]) -> list[Lessons]:
     if "stream" not in space.baselines and "drift" not in space.baselines:
         return list(lessons)
-    count, expected = np.array([own.count for own in progress]), np.array([own.expected for own in progress])
+    count, expected = np.array([step.count for step in progress]), np.array([step.expected for step in progress])
     activity = shared_activity(space.blocks, count, expected, "drift" in space.baselines)
     activity = with_traits(space.blocks.stream_offset, count, expected, activity)
-    return [replace(own, activity=busy) for own, busy in zip(lessons, activity, strict=True)]
+    return [replace(lesson, activity=busy) for lesson, busy in zip(lessons, activity, strict=True)]
 
 
 def _teach(space: SearchSpace, odds: LogOdds, progress: Sequence[Progress]) -> list[Lessons]:
     labels, timeline = space.labels, space.timeline
     indirect = np.zeros((len(labels), len(labels)))
-    if len(ties := [own.ties for own in progress if own.ties is not None]) == len(labels):
-        indirect = indirect_events(ties, np.array([len(own) for own in timeline.history]))
+    if len(ties := [step.ties for step in progress if step.ties is not None]) == len(labels):
+        indirect = indirect_events(ties, np.array([len(ticks) for ticks in timeline.history]))
     ceilings, evidence = [], np.zeros(indirect.shape)
     for column, (effect, own) in enumerate(zip(labels, progress, strict=True)):
         beyond = evidence_beyond(own.ties, indirect[:, column]) if own.ties else np.full(len(labels), np.inf)
@@ -106,8 +106,8 @@ def _teach(space: SearchSpace, odds: LogOdds, progress: Sequence[Progress]) -> l
     if space.asked.kappa is None:
         columns = zip(labels, edge_log_odds(evidence).T.tolist(), strict=True)
         odds = {effect: dict(zip(labels, own, strict=True)) for effect, own in columns}
-    prior, ends = _graph_prior(space, odds), np.concatenate([own.ends for own in progress])
-    owner = np.repeat(np.arange(len(labels)), [len(own.ends) for own in progress])
+    prior, ends = _graph_prior(space, odds), np.concatenate([step.ends for step in progress])
+    owner = np.repeat(np.arange(len(labels)), [len(step.ends) for step in progress])
     return [
         Lessons(prior, None, ends[owner != at], ceilings[at], indirect[:, at] if indirect.any() else None)
         for at in range(len(labels))
@@ -120,8 +120,11 @@ def _find_baselines(space: SearchSpace, effects: Sequence[str], lessons: Sequenc
     For the same reason, a trend that the streams share comes before each one's own drift.
     """
     found = []
-    for effect, own in zip(effects, lessons, strict=True):
-        start, search = State(Structure(effect, ignored=space.ignored(effect)), {}), LabelSearch(space, effect, own, {})
+    for effect, lesson in zip(effects, lessons, strict=True):
+        start, search = (
+            State(Structure(effect, ignored=space.ignored(effect)), {}),
+            LabelSearch(space, effect, lesson, {}),
+        )
         search.data = replace(search.data, may_renew=False)
         found.append(
             Progress.of(search.with_parents(start, space.asked.parents[effect] if space.asked.parents else ()))

@@ -21,7 +21,7 @@ def with_traits(
 ) -> list[np.ndarray | None]:
     """Improve each label's `activity` by the kinds of stream that its counts call for. Counts are (labels, blocks)."""
     stream, n_streams = owners(stream_offset), len(stream_offset) - 1
-    totals = np.array([total_by(stream, own, n_streams) for own in count])
+    totals = np.array([total_by(stream, values, n_streams) for values in count])
     n_present = (totals > 0).sum(axis=1)
     traits = np.flatnonzero((totals.sum(axis=1) >= _RECURRENT * n_present) & (n_present > 1) & (n_present < n_streams))
     found = list(activity)
@@ -29,7 +29,7 @@ def with_traits(
         if not len(present := totals[traits[traits != label]] > 0) or not n_present[label]:
             continue
         bases = [np.ones(len(stream)), *([] if (busy := activity[label]) is None else [busy])]
-        fits = [_by_kind(totals[label], total_by(stream, expected[label] * own, n_streams), present) for own in bases]
+        fits = [_by_kind(totals[label], total_by(stream, expected[label] * base, n_streams), present) for base in bases]
         best = int(np.argmax([round(score, 6) for score, _ in fits]))
         if np.ptp(fits[best][1]):
             found[label] = bases[best] * fits[best][1][stream]

@@ -49,7 +49,7 @@ class Ties(NamedTuple):
 def measure_ties(candidate: Candidate) -> Ties:
     data, timeline, extra = candidate.data, candidate.data.blocks.timeline, candidate.extra_events
     added, windows = np.zeros((2, len(timeline.labels)))
-    for cause in (own for own in candidate.structure.causes if own != data.effect):
+    for cause in (cause for cause in candidate.structure.causes if cause != data.effect):
         terms, last = (
             [term for term in candidate.structure.terms if term.cause == cause],
             closing_term(candidate, cause),
@@ -79,7 +79,7 @@ def indirect_events(ties: list[Ties], n_events: np.ndarray) -> np.ndarray:
     whole = Ties(*(np.array(own).T for own in zip(*ties, strict=True)))
     is_tested = (whole.expected > 0) & ~np.eye(len(ties), dtype=bool)
     size = np.minimum(whole.added / np.maximum(n_events, 1)[:, None], 1)
-    made, tested = size * n_events[:, None], Ties(*(own[is_tested] for own in whole))
+    made, tested = size * n_events[:, None], Ties(*(values[is_tested] for values in whole))
     paths = (made @ size + made.T @ size) * whole.overlap * is_tested
     if not paths.any():
         return paths

@@ -37,10 +37,10 @@ class Judge:
     def table(self, statements: tuple[Statement, ...]) -> pd.DataFrame:
         found = [self._judge(statement) for statement in statements]
         types = {"holds": bool, "log_bayes_factor": float, "probability": float}
-        evidence = {name: np.array([getattr(own, name) for own in found], kind) for name, kind in types.items()}
+        evidence = {name: np.array([getattr(finding, name) for finding in found], kind) for name, kind in types.items()}
         rests = [self._has_edge(s) and self.rests_on_opinion(getattr(s, "cause", ""), s.effect) for s in statements]
         return statement_table(
-            statements, [own.verdict for own in found], **evidence, opinion_only=np.array(rests, bool)
+            statements, [finding.verdict for finding in found], **evidence, opinion_only=np.array(rests, bool)
         )
 
     def rests_on_opinion(self, cause: str, effect: str) -> bool:
@@ -81,9 +81,9 @@ class Judge:
         """More edges only connect more, so the edges that the data demand and those they allow bracket the truth."""
         wanted, found = isinstance(statement, Depends), self.findings.items()
         least = -_CONTRADICTS if wanted else -_SUPPORTS
-        demanded = {x: [y for y, said in own.testimony.items() if said.gain > 0] for x, own in found}
-        allowed = {x: [y for y, said in own.testimony.items() if said.evidence > least] for x, own in found}
-        selected = {x: own.estimate.structure.causes for x, own in found}
+        demanded = {x: [y for y, said in finding.testimony.items() if said.gain > 0] for x, finding in found}
+        allowed = {x: [y for y, said in finding.testimony.items() if said.evidence > least] for x, finding in found}
+        selected = {x: finding.estimate.structure.causes for x, finding in found}
         surely, possibly, actually = (
             not is_separated(graph, statement.cause, statement.effect, given) for graph in (demanded, allowed, selected)
         )

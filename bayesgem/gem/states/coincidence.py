@@ -49,7 +49,7 @@ def find_coincidence(timeline: Timeline) -> Coincidence:
     sizes, tied = np.maximum(present.sum(axis=0), 1), (present.T @ present).toarray()
     np.fill_diagonal(tied, 0)
     steps, by_chance = (
-        np.array([timeline.ticks_in(timeline.step(own) or 0) for own in timeline.labels]),
+        np.array([timeline.ticks_in(timeline.step(label) or 0) for label in timeline.labels]),
         np.zeros(tied.shape),
     )
     for step in np.unique(steps[(steps > 0) & tied.any(axis=0)]):

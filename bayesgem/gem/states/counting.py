@@ -35,7 +35,7 @@ class Cells:
     layout: States
 
 
-class Table(Protocol):
+class StateTable(Protocol):
     """An immutable set of parents with one window each, and the cells that they give."""
 
     @property
@@ -44,8 +44,8 @@ class Table(Protocol):
     def path(self) -> Path: ...
     @property
     def cells(self) -> Cells: ...
-    def without(self, cause: str) -> "Table": ...
-    def adding(self, cause: str, window: float) -> "Table": ...
+    def without(self, cause: str) -> "StateTable": ...
+    def adding(self, cause: str, window: float) -> "StateTable": ...
     def scan(self, cause: str, windows: np.ndarray) -> Sequence[Cells]:
         """Return the cells with one more parent, for each of its windows in turn."""
 
@@ -53,7 +53,9 @@ class Table(Protocol):
         """Estimate the microseconds that a scan and its scoring take."""
 
 
-def empty_table(exposure: Exposure, effect: str, summary: Summary | None = None, *, complete: bool = False) -> Table:
+def empty_table(
+    exposure: Exposure, effect: str, summary: Summary | None = None, *, complete: bool = False
+) -> StateTable:
     """Return the table of a label without parents. A `complete` one also lists the states that never occur."""
     timeline = exposure.timeline
     onsets, outcomes = cache(partial(timeline.onsets, effect=effect)), timeline.outcomes_of(effect)
@@ -66,7 +68,7 @@ def empty_table(exposure: Exposure, effect: str, summary: Summary | None = None,
     return _ProximalTable({}, path, first, cells, first, np.zeros_like(outcomes), outcomes, onsets, exposure, complete)
 
 
-def fixed_table(exposure: Exposure, effect: str, parents: Parents, summary: Summary | None) -> Table:
+def fixed_table(exposure: Exposure, effect: str, parents: Parents, summary: Summary | None) -> StateTable:
     """Return the table of parents that no search changes, which may then have several windows each."""
     timeline, traced = exposure.timeline, trace(exposure.timeline, effect, parents, summary)
     return _TracedTable.of({}, exposure, timeline.outcomes_of(effect), lambda _: traced)
@@ -99,17 +101,19 @@ class _ProximalTable:
     # A parent is nearly always added right after its scan, which then holds the new cells already.
     _scans: deque[tuple[str, np.ndarray, Cells]] = field(init=False, default_factory=lambda: deque(maxlen=2))
 
-    def without(self, cause: str) -> Table:
+    def without(self, cause: str) -> StateTable:
         bit = list(self.windows).index(cause)
         windows = {name: window for name, window in self.windows.items() if name != cause}
         codes, row = np.unique(self.codes >> (bit + 1) << bit | self.codes & ((1 << bit) - 1), return_inverse=True)
-        count, duration = (total_by(row, own[0], len(codes))[None] for own in (self.cells.count, self.cells.duration))
+        count, duration = (
+            total_by(row, values[0], len(codes))[None] for values in (self.cells.count, self.cells.duration)
+        )
         cells = Cells(count, duration, _layout(windows, codes))
         # The path keeps its needless cuts until the next parent is added, which saves a pass.
         rows = {"row_of_state": row[self.row_of_state], "outcome_row": row[self.outcome_row]}
         return replace(self, windows=windows, cells=cells, codes=codes, **rows)
 
-    def adding(self, cause: str, window: float) -> Table:
+    def adding(self, cause: str, window: float) -> StateTable:
         windows, n_rows = {**self.windows, cause: window}, len(self.codes)
         ticks = int(self.exposure.timeline.to_ticks(window))
         path, listed = self.path.split(self.onsets(cause), ticks, self.row_of_state, n_rows)
@@ -160,17 +164,17 @@ class _TracedTable:
     @classmethod
     def of(
         cls, windows: Mapping[str, float], exposure: Exposure, outcomes: np.ndarray, tracer: Callable[[Parents], Trace]
-    ) -> Table:
+    ) -> StateTable:
         traced = tracer(tuple(sorted(windows.items())))
         rows = np.arange(len(traced.states))
         cells = _cells(exposure, traced.path, rows, traced.path.state_at(outcomes), traced)
         return cls(windows, traced.path, cells, outcomes, exposure, tracer)
 
-    def without(self, cause: str) -> Table:
+    def without(self, cause: str) -> StateTable:
         windows = {name: window for name, window in self.windows.items() if name != cause}
         return self.of(windows, self.exposure, self.outcomes, self.tracer)
 
-    def adding(self, cause: str, window: float) -> Table:
+    def adding(self, cause: str, window: float) -> StateTable:
         return self.of({**self.windows, cause: window}, self.exposure, self.outcomes, self.tracer)
 
     def scan(self, cause: str, windows: np.ndarray) -> Sequence[Cells]:

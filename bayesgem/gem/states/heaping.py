@@ -17,7 +17,9 @@ _LEAST_TICKS, _LEAST_INSTANTS = 10, 200
 def find_heaps(log: EventLog, tick: float, is_exempt: np.ndarray) -> tuple[float, ...]:
     """The steps on which times heap, longest first. Labels that `is_exempt` keep to steps of their own."""
     steps = (
-        [1.0] if log.time_unit is None else [log.to_length(pd.Timedelta(own)) for own in ("1D", "1h", "30min", "15min")]
+        [1.0]
+        if log.time_unit is None
+        else [log.to_length(pd.Timedelta(values)) for values in ("1D", "1h", "30min", "15min")]
     )
     steps = [step for step in steps if step >= _LEAST_TICKS * tick]
     # By chance, one instant in the cube of the ticks per step is in a run.

@@ -63,7 +63,7 @@ def find_lattices(log: EventLog, calendar: np.ndarray, tick: float, rounded: boo
         position = (calendar * tick - lattice.phase) / lattice.step + 1e-6
         steps = np.floor(position).astype(np.int64)
         keys = log.stream_index.astype(np.int64) * (np.ptp(steps) + 3) + steps
-        finer = (own for own in log.labels if own not in found or found[own].step < lattice.step / 2)
+        finer = (label for label in log.labels if label not in found or found[label].step < lattice.step / 2)
         leaders = [own for own in finer if _leads(keys[rows_of[own]], position[rows_of[own]] % 1, keys[rows_of[label]])]
         found[label] = lattice._replace(leaders=tuple(leaders))
     return found
@@ -75,4 +75,4 @@ def _leads(steps: np.ndarray, within: np.ndarray, others: np.ndarray) -> bool:
         np.searchsorted(others, steps + shift, "right") - np.searchsorted(others, steps + shift) for shift in (1, -1)
     )
     differences = [(after - before)[within >= 1 - share] for share in _LATE]
-    return any(own.sum() > _CLEAR * np.sqrt((own**2).sum()) for own in differences)
+    return any(difference.sum() > _CLEAR * np.sqrt((difference**2).sum()) for difference in differences)

@@ -99,7 +99,7 @@ def _series_of_labels(timeline: Timeline) -> np.ndarray:
 def _calendar(timeline: Timeline) -> _Calendar:
     start = timeline.span_offsets
     ticks = np.concatenate(timeline.outcomes)
-    series = np.repeat(_series_of_labels(timeline), [len(own) for own in timeline.outcomes])
+    series = np.repeat(_series_of_labels(timeline), [len(ticks) for ticks in timeline.outcomes])
     span = timeline.span_of(ticks)
     time = start[span] + (ticks - timeline.span_start[span] - 0.5) * timeline.tick
     # Thinning in the order of time keeps the result free of the streams' names.

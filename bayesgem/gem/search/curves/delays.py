@@ -71,7 +71,7 @@ class Delays:
         inner, cause = self.width > 0, owners(self.offset)
         density = self.density.copy()
         density[inner] += shared_density(np.log2(self.grid[inner]), ends)
-        before, after = (np.bincount(cause, own * self.width) for own in (self.density, density))
+        before, after = (np.bincount(cause, values * self.width) for values in (self.density, density))
         return replace(self, density=density * (before / after)[cause])
 
 

@@ -72,7 +72,9 @@ def _inside(candidate: Candidate, term: Term) -> tuple[float, float, float]:
         candidate.data.history.origins("factor", cause),
         candidate.data.blocks.timeline.to_ticks([0, term.upper]),
     )
-    inside, without = (max(expected_by_delay(*origins, cuts, own.rate_measure)[0], 1e-9) for own in (candidate, rest))
+    inside, without = (
+        max(expected_by_delay(*origins, cuts, values.rate_measure)[0], 1e-9) for values in (candidate, rest)
+    )
     if len(_acting(candidate, cause)) == len(candidate.columns_of(cause)):
         return inside, without, 1.0
     outside = max(candidate.rate_measure.before[-1] - inside, 0), max(rest.rate_measure.before[-1] - without, 0)

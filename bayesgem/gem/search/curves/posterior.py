@@ -31,18 +31,18 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
     others = sorted(
         (cause for cause in curves.causes if cause not in structure.causes), key=lambda c: -round(alone[c], 6)
     )
-    for cause in (own for own in structure.causes if own in curves.log_odds):
+    for cause in (cause for cause in structure.causes if cause in curves.log_odds):
         needed = curves.log_prior(structure.without(cause)) - curves.log_prior(structure) + _SURE
         rest = candidate.without(candidate.columns_of(cause), structure.without(cause), needed)
         odds = log_posterior(candidate, curves) - log_posterior(rest, curves)
         evidence = min(odds - curves.log_odds[cause], ceiling.get(cause, np.inf))
         against = -evidence - curves.log_odds[cause]
         # A label that says the same as a parent adds nothing to it, yet could take its place.
-        if rivals := [own for own in others if alone[own] > max(evidence - 5, alone[cause] / 2, 0)][:_RIVALS]:
+        if rivals := [other for other in others if alone[other] > max(evidence - 5, alone[cause] / 2, 0)][:_RIVALS]:
             own_score, *scores = np.logaddexp.reduce(curves.screen(rest, [cause, *rivals])[1], axis=1)
             # What a rival has beside the parent, yet was not selected for, does not count.
             beside = np.logaddexp.reduce(curves.screen(candidate, rivals)[1], axis=1)
-            prior = np.array([curves.log_odds[own] for own in rivals])
+            prior = np.array([curves.log_odds[rival] for rival in rivals])
             scores = scores + prior - np.maximum(beside + prior, 0)
             relative = np.minimum(
                 scores - max(own_score + curves.log_odds[cause], evidence + curves.log_odds[cause]), 0
@@ -77,7 +77,7 @@ def alternatives(
     # A doubt matters if it concerns a fair share of the effect's events, or of the cause's.
     n_events, n_causes = max(len(candidate.layout.outcomes), 1), np.diff(curves.data.history.packed[0])
     weighty = [
-        c for c, own in pairs.items() if abs(own.size) * max(n_causes[curves.index[c]] / n_events, 0.2) > _WEIGHTY
+        c for c, pair in pairs.items() if abs(pair.size) * max(n_causes[curves.index[c]] / n_events, 0.2) > _WEIGHTY
     ]
     for cause in sorted(weighty, key=lambda cause: round(abs(pairs[cause].log_odds), 6))[:_MOST_ALTERNATIVES]:
         if expit(-abs(pairs[cause].log_odds)) < _NEGLIGIBLE:

@@ -64,7 +64,7 @@ def _factors(
         now = sum(log_gain(count[b] - count[a], expected[b] - expected[a], 0.0) for a, b in held.tolist())
         now += ending[held.max()] + CUT * (len(set(held.ravel().tolist()) - {0}) - 1)
     gain, pieces = best_pieces(count, expected, 0.0, ending)
-    count, expected = (own[pieces[:, 1]] - own[pieces[:, 0]] for own in (count, expected))
+    count, expected = (values[pieces[:, 1]] - values[pieces[:, 0]] for values in (count, expected))
     return gain - now, pieces, (count + 0.5) / (expected + 0.5 * np.minimum(expected / np.maximum(count, 1), 1))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgem.gem.search.graph_prior import GraphPrior
 from bayesgem.gem.search.table.scores import MarginalScore, window_scores
-from bayesgem.gem.states.counting import Table
+from bayesgem.gem.states.counting import StateTable
 from bayesgem.gem.states.windows import Grid
 
 _MAX_SWEEPS = 4
@@ -43,7 +43,7 @@ class Chain:
         What the steps so far have cost, in about microseconds. It is counted, not timed, so runs can be repeated.
     """
 
-    def __init__(self, target: Target, table: Table, graph: MutableMapping[str, Collection[str]]) -> None:
+    def __init__(self, target: Target, table: StateTable, graph: MutableMapping[str, Collection[str]]) -> None:
         self.target, self.graph, self.work = target, graph, 0.0
         self._score: float | None = None
         self._hold(table)
@@ -118,26 +118,26 @@ class Chain:
                 break
         return first, found
 
-    def _log_weights(self, rest: Table, cause: str) -> np.ndarray:
+    def _log_weights(self, rest: StateTable, cause: str) -> np.ndarray:
         target, grid = self.target, self.target.grids[cause]
         self.work += rest.cost_of_scan(cause, len(grid)) * (4 if target.score.beliefs.statements else 1)
         odds = target.graph_prior.edge_log_odds(self.graph, cause, target.effect, rest.windows)
         return window_scores(rest, cause, grid, target.score) + np.log(grid.mass) + odds
 
-    def _score_of(self, table: Table) -> float:
+    def _score_of(self, table: StateTable) -> float:
         if table is not self.table:
             return float(self.target.score(table.cells)[0])
         if self._score is None:
             self._score = float(self.target.score(table.cells)[0])
         return self._score
 
-    def _attach(self, rest: Table, cause: str, index: int) -> None:
+    def _attach(self, rest: StateTable, cause: str, index: int) -> None:
         window = float(self.target.grids[cause].windows[index])
         if self.table.windows.get(cause) != window:
             self.work += 60 + 0.03 * len(rest.path.start)
             self._hold(rest.adding(cause, window))
 
-    def _hold(self, table: Table) -> None:
+    def _hold(self, table: StateTable) -> None:
         self.table = table
         self._score = None
         self.graph[self.target.effect] = table.windows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from bayesgem.gem.model.beliefs import Beliefs
+from bayesgem.gem.model.beliefs import RateBeliefs
 from bayesgem.gem.model.gibbs import draw_table
 from bayesgem.gem.model.label_model import INTERVAL
 from bayesgem.gem.search.findings import Edge, Interval, Pair
@@ -45,7 +45,7 @@ def sampled_pairs(sampler: Sampler, n_events: Mapping[str, int]) -> tuple[Parent
 
 
 def describe_table(
-    beliefs: Beliefs,
+    beliefs: RateBeliefs,
     parents: Parents,
     cells: Cells,
     pairs: Mapping[str, Pair],
@@ -90,7 +90,7 @@ def pooled_ratio(rates: np.ndarray, duration: np.ndarray, pairs: np.ndarray) -> 
 
 
 def _effect_draws(
-    beliefs: Beliefs, draws: Sequence[tuple[Parents, Cells]], selected: Parents, rng: np.random.Generator
+    beliefs: RateBeliefs, draws: Sequence[tuple[Parents, Cells]], selected: Parents, rng: np.random.Generator
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Draw each edge's ratio, and the events that it adds, under the drawn graphs and windows that have the edge."""
     if not selected:

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesgem.gem.model.beliefs import Beliefs
+from bayesgem.gem.model.beliefs import RateBeliefs
 from bayesgem.gem.search.graph_prior import Graph, GraphPrior, paper_claims, uniform_log_odds
 from bayesgem.gem.search.space import SearchSpace
 from bayesgem.gem.search.table.scores import PointScore, window_scores
-from bayesgem.gem.states.counting import Table
+from bayesgem.gem.states.counting import StateTable
 from bayesgem.gem.states.exposure import Exposure
 from bayesgem.gem.states.summaries import Parents
 from bayesgem.gem.states.windows import Grid
@@ -42,7 +42,7 @@ class PaperSearch:
         is_small = self.space.timeline.log.n_events * len(self.space.labels) <= _SMALL_LOG
         return _FINE_GRID_SIZE if self.score == "bic" and is_small else _GRID_SIZE
 
-    def score_of(self, beliefs: Beliefs) -> PointScore:
+    def score_of(self, beliefs: RateBeliefs) -> PointScore:
         # Below e time units the printed penalty would vanish, or even reward parents.
         cost = {"bic": max(math.log(self.space.timeline.exposure), 1.0), "aic": 1.0}.get(self.score, 0.0)
         return PointScore(beliefs, self.score in ("bg", "bgpi"), cost)
@@ -57,7 +57,7 @@ def search(settings: PaperSearch, effects: Sequence[str]) -> list[tuple[Parents,
     if (given := space.asked.parents) is not None:
         return [(given[effect], {}) for effect in effects]
     searches = [_Search(settings, effect) for effect in effects]
-    graph = {own.effect: own.table.windows for own in searches}
+    graph = {search.effect: search.table.windows for search in searches}
     for _ in range(_MAX_ROUNDS if space.asked.has_separation_claims else 1):
         before = dict(graph)
         for own in searches:
@@ -65,7 +65,7 @@ def search(settings: PaperSearch, effects: Sequence[str]) -> list[tuple[Parents,
             graph[own.effect] = own.table.windows
         if graph == before:
             break
-    return [(tuple(sorted(own.table.windows.items())), own.gains) for own in searches]
+    return [(tuple(sorted(search.table.windows.items())), search.gains) for search in searches]
 
 
 class _Search:
@@ -122,7 +122,7 @@ class _Search:
                 return changed
             self.table, changed = best, True
 
-    def _best_window(self, table: Table, cause: str) -> tuple[float, float]:
+    def _best_window(self, table: StateTable, cause: str) -> tuple[float, float]:
         scores = window_scores(table, cause, self.grids[cause], self.score)
         index = int(np.argmax(scores >= scores.max() - _MARGIN))
         return float(scores[index]), float(self.grids[cause].windows[index])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from bayesgem.gem.search.table.chain import Chain, Target, best_first
-from bayesgem.gem.states.counting import Cells, Table
+from bayesgem.gem.states.counting import Cells, StateTable
 from bayesgem.gem.states.summaries import Parents
 from bayesgem.gem.states.windows import Grid
 
@@ -36,7 +36,7 @@ class Sampler:
     def __init__(
         self,
         target: Target,
-        empty: Table,
+        empty: StateTable,
         graphs: Sequence[dict[str, Collection[str]]],
         seed: Sequence[int],
         sweeps: int | None,
@@ -107,6 +107,6 @@ def run_samplers(samplers: Mapping[str, Sampler], n_labels: int, sweeps: int | N
             sampler.sweep(sweep)
         if sweeps is None and sweep + 1 >= _SWEEPS[0] and sweep % 2:
             work = np.mean([sum(chain.work for chain in sampler.chains) for sampler in samplers.values()])
-            agree = all(own.agrees for own in samplers.values())
+            agree = all(sampler.agrees for sampler in samplers.values())
             if work > max(_WORK / n_labels, _WORK_TO_AGREE * (not agree)) or (agree and sweep + 1 >= _SWEEPS[1]):
                 break

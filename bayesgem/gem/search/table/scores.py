@@ -9,18 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from bayesgem.gem.model.beliefs import Beliefs
+from bayesgem.gem.model.beliefs import RateBeliefs
 from bayesgem.gem.model.expected_factor import log_expected_factor
 from bayesgem.gem.model.hinges import NO_INEQUALITIES
 from bayesgem.gem.model.penalised_map import penalised_map
-from bayesgem.gem.states.counting import Cells, Table
+from bayesgem.gem.states.counting import Cells, StateTable
 from bayesgem.gem.states.summaries import MAX_PARENTS, MAX_STATES
 from bayesgem.gem.states.windows import Grid
 
 Score = Callable[[Cells], np.ndarray]
 
 
-def window_scores(table: Table, cause: str, grid: Grid, score: Score) -> np.ndarray:
+def window_scores(table: StateTable, cause: str, grid: Grid, score: Score) -> np.ndarray:
     """Score a table with one more parent, for each of its windows."""
     if len(table.windows) >= MAX_PARENTS or 2 * table.cells.count.size > MAX_STATES:
         return np.full(len(grid), -np.inf)
@@ -35,7 +35,7 @@ class MarginalScore:
     which the data do not test costs nothing. Under a mixture prior, that factor uses each state's likeliest component.
     """
 
-    beliefs: Beliefs
+    beliefs: RateBeliefs
 
     def __call__(self, cells: Cells) -> np.ndarray:
         mixture = self.beliefs.mixture(cells.layout)
@@ -64,7 +64,7 @@ class PointScore:
     cost.
     """
 
-    beliefs: Beliefs
+    beliefs: RateBeliefs
     at_posterior_mode: bool
     cost_per_rate: float
 

@@ -38,7 +38,7 @@ def conclude_curves(
     testimony = {}
     for cause in _named(search):
         pair = pairs.get(cause) or _weigh_as_curve(search, candidate, cause)
-        gain = pair.evidence + search.lessons.graph_prior.log_odds[search.effect][cause]
+        gain = pair.evidence + search.priors.graph_prior.log_odds[search.effect][cause]
         testimony[cause] = Testimony(pair.evidence, gain, float(ndtr(pair.size / pair.error)) if pair.error else 0.5)
     final = _by_itself(candidate)
     return Findings("curves", _estimate(search, final), pairs, edges, others, list(_covariates(final)), testimony)
@@ -133,7 +133,7 @@ def _testify(
         )
         raises = float(ndtr(curve.size / curve.error)) if curve.evidence > evidence + 2 and curve.error else raises
         evidence = float(np.logaddexp(evidence, curve.evidence) - np.log(2))
-    return Testimony(evidence, gain + search.lessons.graph_prior.log_odds[effect][cause], raises)
+    return Testimony(evidence, gain + search.priors.graph_prior.log_odds[effect][cause], raises)
 
 
 def _weigh_as_curve(search: LabelSearch, candidate: Candidate, cause: str) -> Pair:

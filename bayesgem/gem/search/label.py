@@ -35,8 +35,8 @@ _CERTAIN = 100.0
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
-    """What one label is told of the others.
+class SharedPriors:
+    """What the other labels say of one label's priors.
 
     Attributes
     ----------
@@ -84,19 +84,19 @@ class Progress:
 
 
 class LabelSearch:
-    """One label's search under what it has been told. `graph` has every label's current parents."""
+    """One label's search under the shared priors. `graph` has every label's current parents."""
 
-    def __init__(self, space: SearchSpace, effect: str, lessons: Lessons, graph: Graph) -> None:
-        self.space, self.effect, self.lessons, self.graph = space, effect, lessons, graph
-        self.data = space.data(effect, lessons.activity)
+    def __init__(self, space: SearchSpace, effect: str, priors: SharedPriors, graph: Graph) -> None:
+        self.space, self.effect, self.priors, self.graph = space, effect, priors, graph
+        self.data = space.data(effect, priors.activity)
 
     @cached_property
     def indirect(self) -> dict[str, Pair]:
         """The causes that their indirect paths explain."""
-        prior, required = self.lessons.graph_prior, self.space.asked.required(self.effect)
+        prior, required = self.priors.graph_prior, self.space.asked.required(self.effect)
         pairs = {
             cause: Pair(most + prior.edge_log_odds(self.graph, cause, self.effect, ()), most)
-            for cause, most in self.lessons.ceiling.items()
+            for cause, most in self.priors.ceiling.items()
         }
         return {cause: pair for cause, pair in pairs.items() if pair.log_odds < 0 and cause not in required}
 
@@ -118,7 +118,7 @@ class LabelSearch:
     def choices(self, spread: Mapping[str, float]) -> CurveChoices:
         asked, effect, parents = self.space.asked, self.effect, self.graph[self.effect]
         odds = {
-            cause: self.lessons.graph_prior.edge_log_odds(self.graph, cause, effect, set(parents) - {cause})
+            cause: self.priors.graph_prior.edge_log_odds(self.graph, cause, effect, set(parents) - {cause})
             for cause in asked.candidates(effect)
         }
         odds |= dict.fromkeys(asked.required(effect), _CERTAIN)
@@ -129,15 +129,15 @@ class LabelSearch:
             for s in asked.statements[effect]
             if isinstance(s, MoreLikely | LessLikely)
         }
-        return CurveChoices(self.data, self.space.delays(effect).given(self.lessons.ends), odds, leaning, spread)
+        return CurveChoices(self.data, self.space.delays(effect).given(self.priors.ends), odds, leaning, spread)
 
     def target(self, causes: Sequence[str]) -> Target:
         space, effect = self.space, self.effect
         # An edge on which the expert has an opinion keeps a prior that data can refute.
         stated = space.asked.mentioned(effect)
-        shared = shared_cdf(self.lessons.ends) if len(self.lessons.ends) else None
+        shared = shared_cdf(self.priors.ends) if len(self.priors.ends) else None
         grids = {cause: space.grid(cause, effect, shared=None if cause in stated else shared) for cause in causes}
-        settings = self.lessons.graph_prior, space.timeline.step(effect), space.has_own_grids
+        settings = self.priors.graph_prior, space.timeline.step(effect), space.has_own_grids
         return Target(effect, grids, space.asked.required(effect), MarginalScore(space.beliefs(effect)), *settings)
 
     def exposure(self, candidate: Candidate) -> Exposure:

@@ -11,7 +11,7 @@ from bayesgem.gem.model.label_model import LabelModel, Setting
 from bayesgem.gem.options import choose_baselines
 from bayesgem.gem.search.conclusions import describe_parents
 from bayesgem.gem.search.findings import Findings, Pair
-from bayesgem.gem.search.label import LabelSearch, Lessons
+from bayesgem.gem.search.label import LabelSearch, SharedPriors
 from bayesgem.gem.search.space import SearchSpace
 from bayesgem.gem.search.stages import N_STAGES, learn_labels
 from bayesgem.gem.search.table.greedy import PaperSearch, search
@@ -52,7 +52,7 @@ def _paper_search(paper: PaperSearch, effects: Sequence[str]) -> list[Findings]:
     found, exposure = [], Exposure(paper.space.timeline)
     for effect, (parents, gains) in zip(effects, search(paper, effects), strict=True):
         pairs = {cause: Pair(np.inf if cause in dict(parents) else -np.inf, gain) for cause, gain in gains.items()}
-        label = LabelSearch(paper.space, effect, Lessons(paper.graph_prior), {})
+        label = LabelSearch(paper.space, effect, SharedPriors(paper.graph_prior), {})
         found.append(describe_parents(label, parents, pairs, exposure, score_of=paper.score_of))
     return found
 

@@ -1,4 +1,4 @@
-"""What the labels teach each other: how busy each stream is, how common edges and tables are, and how long
+"""Empirical Bayes priors: how busy each stream is, how common edges and tables are, and how long
 effects last.
 
 Each label or pair is left out of what it is told, so that no evidence is used twice.

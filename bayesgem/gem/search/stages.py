@@ -1,4 +1,4 @@
-"""The default search: each label by itself, in stages between which the labels teach each other."""
+"""The default search: each label by itself, in stages between which the priors are estimated from all labels."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from bayesgem.gem.search.curves.choices import CurveChoices
 from bayesgem.gem.search.curves.effects import closing_term
 from bayesgem.gem.search.findings import Findings
 from bayesgem.gem.search.graph_prior import GraphPrior, LogOdds, posterior_claims, uniform_log_odds
-from bayesgem.gem.search.label import LabelSearch, Lessons, Progress
+from bayesgem.gem.search.label import LabelSearch, Progress, SharedPriors
 from bayesgem.gem.search.sharing import (
     edge_log_odds,
     first_log_odds,
@@ -46,14 +46,14 @@ class _Rivals(NamedTuple):
 def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: Map) -> list[Findings]:
     asked, labels = space.asked, space.labels
     odds = uniform_log_odds(labels, first_log_odds(len(labels)) if asked.kappa is None else float(np.log(asked.kappa)))
-    lessons = [Lessons(_graph_prior(space, odds))] * len(labels)
-    progress: list[Progress] = map_labels(_find_baselines, labels, space, lessons)
+    priors = [SharedPriors(_graph_prior(space, odds))] * len(labels)
+    progress: list[Progress] = map_labels(_find_baselines, labels, space, priors)
     if asked.parents is not None:
-        return map_labels(_conclude_given, labels, space, lessons, progress)
-    progress = map_labels(_explore, labels, space, _with_activity(space, lessons, progress), progress)
-    lessons = _with_activity(space, _teach(space, odds, progress), progress)
+        return map_labels(_conclude_given, labels, space, priors, progress)
+    progress = map_labels(_explore, labels, space, _with_activity(space, priors, progress), progress)
+    priors = _with_activity(space, _estimate_priors(space, odds, progress), progress)
     graph: Graph = {label: step.state.structure.causes for label, step in zip(labels, progress, strict=True)}
-    rivals: list[_Rivals] = map_labels(_weigh_forms, labels, (space, graph), lessons, progress)
+    rivals: list[_Rivals] = map_labels(_weigh_forms, labels, (space, graph), priors, progress)
     evidence = np.array([rival.for_table for rival in rivals])
     tables = np.flatnonzero(evidence + table_log_odds(evidence) > 0).tolist()
     names, found = [labels[at] for at in tables], [rival.curves for rival in rivals]
@@ -63,15 +63,15 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
         return [values[at] for at in tables]
 
     starts = [own.table for own in of_tables(rivals)]
-    surveyed: list[Progress] = map_labels(_survey_tables, names, (space, graph), of_tables(lessons), starts)
+    surveyed: list[Progress] = map_labels(_survey_tables, names, (space, graph), of_tables(priors), starts)
     if tables:
         # The tables now know more than the curves that stood in for them did.
         for at, own in zip(tables, surveyed, strict=True):
             progress[at] = replace(own, ties=progress[at].ties)
-        taught = _teach(space, odds, progress)
-        lessons = [replace(new, activity=old.activity) for new, old in zip(taught, lessons, strict=True)]
+        estimated = _estimate_priors(space, odds, progress)
+        priors = [replace(new, activity=old.activity) for new, old in zip(estimated, priors, strict=True)]
     states = [step.state for step in surveyed]
-    sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(lessons), states)
+    sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(priors), states)
     for at, table in zip(tables, sampled, strict=True):
         found[at] = table or found[at]
     return [own for own in found if own]
@@ -82,16 +82,18 @@ def _graph_prior(space: SearchSpace, odds: LogOdds) -> GraphPrior:
     return GraphPrior(odds, posterior_claims(space.asked.all_statements, odds, rates), space.asked.pooled)
 
 
-def _with_activity(space: SearchSpace, lessons: Sequence[Lessons], progress: Sequence[Progress]) -> list[Lessons]:
+def _with_activity(
+    space: SearchSpace, priors: Sequence[SharedPriors], progress: Sequence[Progress]
+) -> list[SharedPriors]:
     if "stream" not in space.baselines and "drift" not in space.baselines:
-        return list(lessons)
+        return list(priors)
     count, expected = np.array([step.count for step in progress]), np.array([step.expected for step in progress])
     activity = shared_activity(space.blocks, count, expected, "drift" in space.baselines)
     activity = with_traits(space.blocks.stream_offset, count, expected, activity)
-    return [replace(lesson, activity=busy) for lesson, busy in zip(lessons, activity, strict=True)]
+    return [replace(shared, activity=busy) for shared, busy in zip(priors, activity, strict=True)]
 
 
-def _teach(space: SearchSpace, odds: LogOdds, progress: Sequence[Progress]) -> list[Lessons]:
+def _estimate_priors(space: SearchSpace, odds: LogOdds, progress: Sequence[Progress]) -> list[SharedPriors]:
     labels, timeline = space.labels, space.timeline
     indirect = np.zeros((len(labels), len(labels)))
     if len(ties := [step.ties for step in progress if step.ties is not None]) == len(labels):
@@ -109,21 +111,21 @@ def _teach(space: SearchSpace, odds: LogOdds, progress: Sequence[Progress]) -> l
     prior, ends = _graph_prior(space, odds), np.concatenate([step.ends for step in progress])
     owner = np.repeat(np.arange(len(labels)), [len(step.ends) for step in progress])
     return [
-        Lessons(prior, None, ends[owner != at], ceilings[at], indirect[:, at] if indirect.any() else None)
+        SharedPriors(prior, None, ends[owner != at], ceilings[at], indirect[:, at] if indirect.any() else None)
         for at in range(len(labels))
     ]
 
 
-def _find_baselines(space: SearchSpace, effects: Sequence[str], lessons: Sequence[Lessons]) -> list[Progress]:
+def _find_baselines(space: SearchSpace, effects: Sequence[str], priors: Sequence[SharedPriors]) -> list[Progress]:
     """Baselines come first: otherwise every label would enter as a stand-in for them.
 
     For the same reason, a trend that the streams share comes before each one's own drift.
     """
     found = []
-    for effect, lesson in zip(effects, lessons, strict=True):
+    for effect, shared in zip(effects, priors, strict=True):
         start, search = (
             State(Structure(effect, ignored=space.ignored(effect)), {}),
-            LabelSearch(space, effect, lesson, {}),
+            LabelSearch(space, effect, shared, {}),
         )
         search.data = replace(search.data, may_renew=False)
         found.append(
@@ -133,12 +135,12 @@ def _find_baselines(space: SearchSpace, effects: Sequence[str], lessons: Sequenc
 
 
 def _explore(
-    space: SearchSpace, effects: Sequence[str], lessons: Sequence[Lessons], progress: Sequence[Progress]
+    space: SearchSpace, effects: Sequence[str], priors: Sequence[SharedPriors], progress: Sequence[Progress]
 ) -> list[Progress]:
     graph: Graph = dict.fromkeys(space.labels, ())
     found = []
-    for effect, told, before in zip(effects, lessons, progress, strict=True):
-        search = LabelSearch(space, effect, told, graph)
+    for effect, shared_priors, before in zip(effects, priors, progress, strict=True):
+        search = LabelSearch(space, effect, shared_priors, graph)
         candidate = search.resume(before.state)
         if space.asked.form_of(effect) == "table":
             found.append(_progress_of_table(search, candidate))
@@ -167,20 +169,23 @@ def _progress_of_curves(candidate: Candidate, curves: CurveChoices) -> Progress:
 
 
 def _weigh_forms(
-    shared: tuple[SearchSpace, Graph], effects: Sequence[str], lessons: Sequence[Lessons], progress: Sequence[Progress]
+    shared: tuple[SearchSpace, Graph],
+    effects: Sequence[str],
+    priors: Sequence[SharedPriors],
+    progress: Sequence[Progress],
 ) -> list[_Rivals]:
     space, graph, found = shared[0], dict(shared[1]), []
-    for effect, told, before in zip(effects, lessons, progress, strict=True):
+    for effect, shared_priors, before in zip(effects, priors, progress, strict=True):
         if (form := space.asked.form_of(effect)) == "table":
             found.append(_Rivals(None, before.state, np.inf))
             continue
-        search = LabelSearch(space, effect, told, graph)
+        search = LabelSearch(space, effect, shared_priors, graph)
         curves, state = search.choices(before.spread), before.state
-        for cause in curves.limit(told.ceiling):
+        for cause in curves.limit(shared_priors.ceiling):
             state = state._replace(structure=state.structure.without(cause))
         candidate = with_plain_triggers(climb(search.resume(state), curves, _LATER_ROUNDS), curves)
-        if told.indirect is not None:
-            beyond = zip(space.labels, evidence_beyond(measure_ties(candidate), told.indirect), strict=True)
+        if shared_priors.indirect is not None:
+            beyond = zip(space.labels, evidence_beyond(measure_ties(candidate), shared_priors.indirect), strict=True)
             for cause in curves.limit({cause: most for cause, most in beyond if np.isfinite(most)}):
                 candidate = candidate.without(candidate.columns_of(cause), candidate.structure.without(cause))
         table, evidence = search.rival_table(candidate, curves) if form == "auto" else (candidate, -np.inf)
@@ -190,11 +195,11 @@ def _weigh_forms(
 
 
 def _survey_tables(
-    shared: tuple[SearchSpace, Graph], effects: Sequence[str], lessons: Sequence[Lessons], states: Sequence[State]
+    shared: tuple[SearchSpace, Graph], effects: Sequence[str], priors: Sequence[SharedPriors], states: Sequence[State]
 ) -> list[Progress]:
     space, graph, found = shared[0], dict(shared[1]), []
-    for effect, told, state in zip(effects, lessons, states, strict=True):
-        search = LabelSearch(space, effect, told, graph)
+    for effect, shared_priors, state in zip(effects, priors, states, strict=True):
+        search = LabelSearch(space, effect, shared_priors, graph)
         found.append(_progress_of_table(search, search.resume(state)))
         graph[effect] = found[-1].state.structure.causes
     return found
@@ -203,7 +208,7 @@ def _survey_tables(
 def _sample_tables(
     shared: tuple[SearchSpace, Graph, int, int | None],
     effects: Sequence[str],
-    lessons: Sequence[Lessons],
+    priors: Sequence[SharedPriors],
     states: Sequence[State],
 ) -> list[Findings | None]:
     """Return None for a label that is to have curves after all.
@@ -212,7 +217,10 @@ def _sample_tables(
     depend on the seed, it is the chains of seed 0 that decide.
     """
     space, graph, seed, sweeps = shared
-    searches = [LabelSearch(space, effect, told, dict(graph)) for effect, told in zip(effects, lessons, strict=True)]
+    searches = [
+        LabelSearch(space, effect, shared_priors, dict(graph))
+        for effect, shared_priors in zip(effects, priors, strict=True)
+    ]
     exposures = [search.exposure(search.resume(state)) for search, state in zip(searches, states, strict=True)]
 
     def sample(seed: int, sweeps: int | None) -> dict[str, Sampler]:
@@ -236,10 +244,10 @@ def _sample_tables(
 
 
 def _conclude_given(
-    space: SearchSpace, effects: Sequence[str], lessons: Sequence[Lessons], progress: Sequence[Progress]
+    space: SearchSpace, effects: Sequence[str], priors: Sequence[SharedPriors], progress: Sequence[Progress]
 ) -> list[Findings]:
     found = []
-    for effect, told, before in zip(effects, lessons, progress, strict=True):
-        search = LabelSearch(space, effect, told, {})
+    for effect, shared_priors, before in zip(effects, priors, progress, strict=True):
+        search = LabelSearch(space, effect, shared_priors, {})
         found.append(conclude_table(search, before.state, search.exposure(search.resume(before.state)), None))
     return found

@@ -84,8 +84,9 @@ def _score_fold(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """The errors, the naive errors and the hits, shape (3, forecast rows, variables)."""
+    n_windows = len(window_ends(series.recording_index, series.position, settings.max_lag or 0))
     try:
-        fitted = learn(series.take(is_earlier), statements, settings, 1, lambda: None, {}).fitted
+        fitted = learn(series.take(is_earlier), statements, settings, 1, lambda: None, {}, n_windows).fitted
     except InputError as error:
         raise InputError(
             f"A backtest cannot be fitted to the first {is_earlier.mean():.0%} of the series. {error}"

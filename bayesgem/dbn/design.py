@@ -42,6 +42,8 @@ class Design(NamedTuple):
         What was done to the data; the cautions deserve a warning.
     imputed : float
         The share of the windows' values that were drawn.
+    room : int
+        The search pads the rows to at least this many, so that parts of a series reuse the code compiled for all of it.
     """
 
     encoding: Encoding
@@ -56,6 +58,7 @@ class Design(NamedTuple):
     notes: tuple[str, ...]
     cautions: tuple[str, ...]
     imputed: float = 0.0
+    room: int = 0
 
     @property
     def n_variables(self) -> int:

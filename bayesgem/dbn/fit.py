@@ -470,7 +470,7 @@ class DBNFit(Forecaster):
         return facts | {"objective": f"{self.objective:.5g}", "converged": "yes" if self.converged else "no"}
 
     def _design(self) -> Design:
-        return build_design(self.series, self.fitted.encoding, self.max_lag, self.settings.seed)
+        return build_design(self.series, self.fitted.encoding, self.max_lag, self.settings.imputation_seed)
 
     def _search(
         self, design: Design, statements: tuple[EdgeStatement, ...], n_jobs: int | None = None

@@ -69,7 +69,7 @@ def fit_dbn(
         ``"lbfgsb"`` is SciPy's L-BFGS-B, and ``"device"`` a projected L-BFGS that stays on JAX's device. ``"auto"``
         uses the first on a CPU, and the second on a GPU and for the published method's bootstrap.
     seed
-        For the final draws from the posterior, the imputation of missing values and the published method's start.
+        For the final draws from the posterior; with a threshold, for the start and the imputation of missing values.
     n_jobs
         Workers for joblib, among which the networks are shared. The result does not depend on it.
     progress

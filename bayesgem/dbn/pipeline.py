@@ -42,15 +42,16 @@ def learn(
     n_jobs: int | None,
     on_stage: Callable[[], object],
     reading: dict[str, Any],
+    room: int = 0,
 ) -> Learned:
     encoding, max_lag, notes = _encoding(series, settings), settings.max_lag, _notes_on(statements, series.variables)
     if max_lag is None:
-        short = build_design(series, encoding, 1, settings.seed)
+        short = build_design(series, encoding, 1, settings.imputation_seed)
         longest = longest_lag(series, short)
         max_lag = max([choose_max_lag(series, short, settings, longest), *(own.lag or 0 for own in statements)])
         statements = cast(tuple[EdgeStatement, ...], resolve(statements, series.variables, max_lag=max_lag))
         notes.append(f"Lags above {max(longest, max_lag)} were not tried. Give max_lag if effects may take longer.")
-    design = build_design(series, encoding, max_lag, settings.seed)
+    design = build_design(series, encoding, max_lag, settings.imputation_seed)._replace(room=room)
     if settings.threshold is None:
         outcome = bayesian.Bayesian(series, design, settings, statements, n_jobs, on_stage).outcome()
         l2 = float(f"{WEIGHT_SD**-2 / len(design.rows):.2g}") if settings.l2 is None else settings.l2

@@ -36,6 +36,11 @@ class Settings:
     kinds: dict[str, str] = field(default_factory=dict)
     baseline: tuple[Any, ...] | None = None
 
+    @property
+    def imputation_seed(self) -> int:
+        """By default the graph does not follow the seed, so neither may the values on which it is learned."""
+        return 0 if self.threshold is None else self.seed
+
     def allows(self, kind: str) -> bool:
         return self.baseline is None or kind in self.baseline
 

@@ -180,6 +180,12 @@ def test_probabilities_are_calibrated_and_hardly_depend_on_the_seed():
     assert np.mean(moves) < 0.05
 
 
+def test_the_graph_does_not_depend_on_the_seed_even_with_missing_values():
+    series = catchment().mask(np.random.default_rng(0).random((500, 4)) < 0.1)
+    first, second = (bg.fit_dbn(series, max_lag=2, seed=seed).edges for seed in (0, 1))
+    assert first.drop(columns="probability").equals(second.drop(columns="probability"))
+
+
 def test_the_ranking_has_every_pair_and_keeps_apart_what_rounds_to_one():
     series = noise()
     series["b"] += 0.6 * series["a"].shift(1, fill_value=0)

@@ -60,7 +60,7 @@ class Sample(NamedTuple):
             ends = [
                 padded_length(len(array) + 1, 32) - len(array),
                 *[0] * (array.ndim - 2),
-                padded_length(len(kept)) - len(kept),
+                padded_length(max(len(kept), min(design.room, MAX_ROWS))) - len(kept),
             ]
             return np.pad(array[..., kept].astype(np.float32), [(0, end) for end in ends])
 

@@ -302,7 +302,7 @@ def _draw_label(
         if len(rows := np.flatnonzero(chosen == at)):
             values, placed, structure = model.draws(len(rows), rng), Placed(model, scenario.evidence), model.structure
             if structure.frailty:
-                placed.draw_levels(values[:1], slice(0, 1), rng, scenario.renewing)  # Its tables are built once, here.
+                placed.prepare_levels()
                 structure = structure if scenario.renewing else replace(structure, frailty=None)
             rate_of = partial(
                 _rate_of, model, dict(zip(model.states, values.T, strict=False)), len(rows), int(rng.integers(2**32))

@@ -160,6 +160,12 @@ class Placed:
             unseen, frailty.concentration, mean**2 / np.maximum(square - mean**2, 1e-300)
         )
 
+    def prepare_levels(self) -> None:
+        """Build what `draw_levels` needs before workers share it, and let go of the path, which is far larger."""
+        if self.setting.blocks(self.model.structure).stream_offset[-1]:
+            _ = self._sums, self._shares, self.columns
+        vars(self).pop("layout", None)
+
     def draw_levels(self, draws: np.ndarray, streams: slice, rng: np.random.Generator, renewing: bool) -> np.ndarray:
         """Draw the multipliers of some streams, (draws, streams), under draws of the model's parameters.
 

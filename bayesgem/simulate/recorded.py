@@ -1,4 +1,4 @@
-"""Sparse, mostly linear systems, recorded as real ones are: on other scales, in panels, under cycles or hidden drivers."""
+"""Sparse, mostly linear systems, recorded as real ones are: on other scales, in panels, under shared baselines."""
 
 import numpy as np
 import pandas as pd

@@ -21,7 +21,7 @@ def public_callables():
                 # Results and data are made by functions, not by users.
                 if not hasattr(own, "summary"):
                     yield name, own
-                for method, function in inspect.getmembers(own, inspect.isroutine):
+                for method, function in inspect.getmembers(own, lambda m: callable(m) and inspect.isroutine(m)):
                     if not method.startswith("_") and method not in INTERNAL and "bayesgem" in function.__module__:
                         yield f"{name}.{method}", function
 

@@ -50,7 +50,8 @@ def _in_runs(log: EventLog, step: float, is_exempt: np.ndarray) -> tuple[np.ndar
         is_on = log.times[first] % step == 0
     else:
         local = shown(log.times[first], log.timezone).tz_localize(None).to_numpy()
-        is_on = (local - np.datetime64(0, "D")) % log.from_length(step).round("s").to_timedelta64() == np.timedelta64(0)
+        width = log.from_length(step).round("s").to_timedelta64()
+        is_on = (local - np.datetime64(0, "D")) % width == np.timedelta64(0, "s")
     is_on[instant[is_exempt[log.label_index]]] = False
     is_heaped, stream = np.zeros(len(first), bool), log.stream_index[first]
     is_heaped[1:-1] = is_on[:-2] & is_on[1:-1] & is_on[2:] & (stream[:-2] == stream[2:])

@@ -14,7 +14,6 @@ from bayesgem.knowledge import Depends, Forbid, Independent, Require
 
 EdgeStatement = Require | Forbid | Depends | Independent
 
-DEFAULT_MIN_STRENGTH = 0.05
 CERTAIN = 1e7  # the prior log odds of a required edge, beyond any evidence
 _ROWS_AT_FULL_WEIGHT = 1000
 

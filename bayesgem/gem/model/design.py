@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesgem.compiled import kernel
-from bayesgem.gem.arrays import owners, total_by
+from bayesgem.gem.arrays import owners, running, total_by
 
 
 class Design(NamedTuple):
@@ -69,7 +69,7 @@ def table_design(count: np.ndarray, duration: np.ndarray, where: np.ndarray | No
 
 
 def block_counts(design: Design) -> np.ndarray:
-    before = np.append(0.0, design.count.cumsum())
+    before = running(design.count)
     return np.diff(before[design.block_offset]) + np.bincount(
         design.mixed_block, minlength=len(design.block_offset) - 1
     )

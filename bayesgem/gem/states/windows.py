@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesgem.gem.arrays import running
 from bayesgem.gem.states.kernels import count_by_age
 from bayesgem.gem.states.timeline import Timeline
 
@@ -77,7 +78,7 @@ def ladder(timeline: Timeline, cause: str, given: Sequence[float] | None, max_wi
     span_end = timeline.span_end[timeline.span_of(ticks).clip(max=len(timeline.span_end) - 1)]
     lives = np.minimum(np.append(ticks[1:], span_end[-1:]), span_end) - ticks
     lives = np.sort(lives[(lives > 0) & (span_end - ticks < timeline.reach)]) * timeline.tick
-    lived = np.append(0.0, lives.cumsum())
+    lived = running(lives)
 
     def active_share(windows: np.ndarray) -> np.ndarray:
         ended = np.searchsorted(lives, windows)

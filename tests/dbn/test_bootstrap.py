@@ -69,6 +69,18 @@ def test_a_linear_normal_chain_has_no_direction(mode):
     assert strongest["direction_undecided"].mean() >= 0.8
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="A known shortfall: it holds for three seeds in five.")
+def test_the_default_bootstrap_leaves_both_links_of_a_linear_chain_undecided():
+    def holds(seed):
+        series = noise(seed=seed)
+        series["b"] += 0.8 * series["a"]
+        series["c"] += 0.8 * series["b"]
+        edges = bg.fit_dbn(series, max_lag=2).bootstrap(10).edges.query("in_fit").head(2)
+        return (edges["lag"] == 0).all() and edges["direction_undecided"].all()
+
+    assert rate(holds, 5) >= 0.8
+
+
 def test_resamples_choose_their_own_order(mode):
     def holds(seed):
         series = noise(seed=seed).assign(b=lambda frame: frame.b + 0.8 * frame.a)
@@ -194,5 +206,6 @@ def test_a_dask_worker_gives_the_serial_result(monkeypatch):
             counts += client.run(lambda dask_worker: dask_worker.state.executed_count).values()
     assert (np.diff(counts) > 0).all()
     pd.testing.assert_frame_equal(results[0].ranking, serial.ranking, check_exact=True)
+    pd.testing.assert_frame_equal(results[0].edges, serial.edges, check_exact=True)
     assert_same(results[1], serial.bootstrap(6, n_jobs=1))
     pd.testing.assert_frame_equal(results[2], serial.backtest(folds=1, n_jobs=1), check_exact=True)

@@ -259,7 +259,8 @@ def test_progress_goes_to_standard_error_on_request(capsys):
     bg.fit_dbn(catchment(), max_lag=2)
     assert capsys.readouterr() == ("", "")
     bg.fit_dbn(catchment(), max_lag=2, progress=True)
-    assert "Fitting" in capsys.readouterr().err
+    output = capsys.readouterr()
+    assert (output.out, "Fitting" in output.err) == ("", True)
 
 
 def test_every_progress_bar_reaches_its_total(fit, mode, monkeypatch):

@@ -55,6 +55,16 @@ def test_a_random_walk_is_forecast_beyond_the_range_it_was_fitted_on():
     assert np.sqrt(np.mean(np.square(errors))) < 1.5 * 20 * 2 / np.sqrt(500)
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="A known shortfall: it holds for six seeds in ten.")
+def test_every_random_walk_of_a_series_is_forecast_near_its_drift():
+    def holds(seed):
+        series = (noise(seed=seed) + 0.5).cumsum()
+        forecast = bg.fit_dbn(series, max_lag=2).forecast(series, 20).query("step == 20")
+        return np.abs(forecast["mean"].to_numpy() - series.iloc[-1] - 10).max() < 4
+
+    assert rate(holds) >= 0.8
+
+
 def test_long_forecasts_of_skewed_series_stay_at_their_level():
     def holds(seed):
         shocks = noise(1000, seed)

@@ -41,10 +41,11 @@ def test_kinds_and_baselines_survive_saving_and_pickling(kind, tmp_path):
         for table in (
             lambda e: e.fit.predict(series),
             lambda e: e.fit.baselines,
-            lambda e: e.fit.ranking,
             lambda e: e.forecast(series, 2),
         ):
-            pd.testing.assert_frame_equal(table(copy), table(ensemble), rtol=1e-9)
+            pd.testing.assert_frame_equal(table(copy), table(ensemble), check_exact=True)
+        # The sizes of a panel's copy differ in their last digit.
+        pd.testing.assert_frame_equal(copy.fit.ranking, ensemble.fit.ranking, rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["recordings", "published_layers", "ensemble"])

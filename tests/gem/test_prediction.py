@@ -195,6 +195,15 @@ def test_a_replica_keeps_spans_opening_events_and_the_lattice_of_dates():
     assert not drawn.equals(frame)
 
 
+def test_a_replica_has_no_events_between_its_spans(fit):
+    spans = pd.DataFrame([(s, *own) for s in fit.log.streams for own in ((0, 200), (300, 500))])
+    spans.columns = ["stream", "start", "end"]
+    log = bg.read_events(fit.log.to_frame().query("time <= 200 or time >= 300"), spans=spans)
+    times = given_graph(TRIGGER, log).simulate().times
+    assert not np.any((times > 200) & (times < 300))
+    assert np.mean(times >= 300) == pytest.approx(0.5, abs=0.1)
+
+
 def test_a_stream_that_reaches_the_cap_ends_there(fit):
     with pytest.warns(bg.DataWarning, match="cap of 10 events"):
         log = fit.simulate(max_events=10)

@@ -27,7 +27,9 @@ def test_dates_among_which_some_rows_have_a_time_make_no_edges(every):
 
 def test_a_label_recorded_by_date_has_whole_days_as_windows_and_keeps_its_cause():
     frame = dated(TRIGGER)
-    edges = bg.fit_gem(by_date(frame, frame["label"] == "B")).edges
+    fit = bg.fit_gem(by_date(frame, frame["label"] == "B"))
+    edges = fit.edges
+    assert "longer steps: 'B' (1d)" in fit.summary()
     assert edges[["cause", "effect"]].to_numpy().tolist() == [["A", "B"]]
     assert (edges["window"] % pd.Timedelta(days=1) == pd.Timedelta(0)).all()
     assert (edges["rate_ratio"] > 0.8).all()
@@ -36,7 +38,9 @@ def test_a_label_recorded_by_date_has_whole_days_as_windows_and_keeps_its_cause(
 def test_whole_numbers_among_continuous_times_make_no_edges():
     frame = bg.simulate.events(INDEPENDENT, n_streams=20, duration=200).to_frame()
     frame["time"] = frame["time"].mask(frame["label"] < "C", frame["time"] // 1)
-    assert len(bg.fit_gem(frame).edges) == 0
+    fit = bg.fit_gem(frame)
+    assert len(fit.edges) == 0
+    assert "longer steps: 'A' (1), 'B' (1)" in fit.summary()
 
 
 @pytest.mark.parametrize(("least", "most"), [(3, 3), (10, 10), (3, 8)])

@@ -144,3 +144,14 @@ def test_held_out_streams_trust_a_right_expert_and_not_a_wrong_one():
     choice = bg.choose_weight(log, right, **options)
     assert (choice.weight, [s.weight for s in choice.knowledge]) == (50, [50, 50])
     assert bg.choose_weight(simulate.events(MODEL, n_streams=6, duration=80), wrong, **options).weight == 0
+
+
+def test_an_edge_whose_cause_is_never_active_has_the_ratio_of_its_prior():
+    frame = pd.DataFrame(
+        {"stream": 0, "time": [*np.random.default_rng(0).uniform(0, 99, 20), 100], "label": [*"A" * 20, "last"]}
+    )
+    opinion = bg.Depends(cause="last", effect="A", confidence=0.9)
+    edge = bg.fit_gem(frame, start=0, end=100, form="table", knowledge=[opinion]).edges.set_index("cause").loc["last"]
+    # An exponential prior around the overall rate, over a rate that 20 events have fixed.
+    assert edge["opinion_only"]
+    assert 0.02 < edge["rate_ratio_lower"] < 0.1 < edge["rate_ratio"] < 2.5 < edge["rate_ratio_upper"] < 4.5

@@ -11,7 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesgem.gem.arrays import owners, running, total_by
-from bayesgem.gem.model.design import mixed_rates
+from bayesgem.gem.model.design import evaluate
 from bayesgem.gem.model.hinges import Hinges
 from bayesgem.gem.model.label_model import LabelModel
 from bayesgem.gem.model.posterior import Posterior
@@ -169,7 +169,7 @@ def _label_data(posterior: Posterior, columns: np.ndarray, centre: np.ndarray) -
             expected.sum()[None],
         )
     event = owners(design.mixed_offset)
-    shares = design.mixed_weight * centre[design.mixed_rate] / mixed_rates(design, centre)[event]
+    shares = design.mixed_weight * centre[design.mixed_rate] / evaluate(design, centre)[2][event]
     return ModelData(
         *(posterior.shape, posterior.rate, centre, posterior.likelihood.counts),
         cells=Sums(columns[design.cell_factor], owners(design.cell_offset), np.ones(len(design.cell_factor))),

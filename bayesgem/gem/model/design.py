@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import loop
 from bayesgem.gem.arrays import owners, running, total_by
 
 
@@ -120,38 +120,36 @@ def mixed_matrix(design: Design) -> csr_array:
     return csr_array((design.mixed_weight, design.mixed_rate, design.mixed_offset), shape)
 
 
-@kernel
-def cell_products(design: Design, values: np.ndarray) -> np.ndarray:
-    offset, factor = design.cell_offset, design.cell_factor
-    products = np.ones(len(offset) - 1)
-    for cell in range(len(products)):
-        for entry in range(offset[cell], offset[cell + 1]):
-            products[cell] *= values[factor[entry]]
+def cell_products(offset: np.ndarray, factor: np.ndarray, values: np.ndarray) -> np.ndarray:
+    products = np.empty(len(offset) - 1)
+    multiply_rows(offset, factor, values, products)
     return products
 
 
-@kernel
-def expected_counts(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the events expected in each block at a multiplier of 1, and the value of each monomial."""
-    cells, cell, rate = cell_products(design, values), design.monomial_cell, design.monomial_rate
-    offset, monomial, duration = design.block_offset, design.monomial, design.duration
-    products, expected = np.empty(len(cell)), np.zeros(len(offset) - 1)
-    for index in range(len(cell)):
-        products[index] = cells[cell[index]] * values[rate[index]]
-    for block in range(len(expected)):
+def evaluate(design: Design, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each block's expected events at a multiplier of 1, each monomial's value, and each mixed event's sum."""
+    products = cell_products(design.cell_offset, design.cell_factor, values).take(design.monomial_cell)
+    products *= values.take(design.monomial_rate)
+    expected, sums = np.empty(len(design.block_offset) - 1), np.empty(len(design.mixed_offset) - 1)
+    sum_rows(design.block_offset, design.monomial, design.duration, products, expected)
+    sum_rows(design.mixed_offset, design.mixed_rate, design.mixed_weight, values, sums)
+    return expected, products, sums
+
+
+@loop
+def multiply_rows(offset: np.ndarray, column: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        product = 1.0
+        for entry in range(np.uint64(offset[row]), np.uint64(offset[row + 1])):
+            product *= values[np.uint32(column[entry])]
+        out[row] = product
+
+
+@loop
+def sum_rows(offset: np.ndarray, column: np.ndarray, weight: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """A sparse matrix times a vector, without the cost of SciPy's checks."""
+    for row in range(len(out)):
         total = 0.0
-        for entry in range(offset[block], offset[block + 1]):
-            total += duration[entry] * products[monomial[entry]]
-        expected[block] = total
-    return expected, products
-
-
-@kernel
-def mixed_rates(design: Design, values: np.ndarray) -> np.ndarray:
-    """The sum of the additive parameters at each mixed event."""
-    offset, rate, weight = design.mixed_offset, design.mixed_rate, design.mixed_weight
-    sums = np.zeros(len(offset) - 1)
-    for event in range(len(sums)):
-        for entry in range(offset[event], offset[event + 1]):
-            sums[event] += weight[entry] * values[rate[entry]]
-    return sums
+        for entry in range(np.uint64(offset[row]), np.uint64(offset[row + 1])):
+            total += weight[entry] * values[np.uint32(column[entry])]
+        out[row] = total

@@ -12,7 +12,8 @@ import math
 import numpy as np
 from scipy.special import ndtri_exp
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import inner, loop
+from bayesgem.gem.arrays import running
 from bayesgem.gem.model.hinges import Hinges, Inequalities
 
 # A constant stands in as a Gamma of this shape.
@@ -55,7 +56,8 @@ def log_expected_factor(count: np.ndarray, duration: np.ndarray, inequalities: I
 def log_hinge_masses(count: np.ndarray, duration: np.ndarray, hinges: Hinges) -> tuple[np.ndarray, np.ndarray]:
     """Return log P(slack >= 0) and log E[exp(slack); slack < 0] of each hinge by itself, both (..., hinges)."""
     count, duration = np.broadcast_arrays(count, duration)
-    masses = _hinge_masses(_rows(count), _rows(duration), hinges.columns, hinges.coefficients, hinges.constant)
+    masses = np.empty((2, count[..., 0].size, len(hinges)))
+    _hinge_masses(_rows(count), _rows(duration), hinges.columns, hinges.coefficients, hinges.constant, masses)
     obeyed, violated = masses.reshape(2, *count.shape[:-1], len(hinges))
     return obeyed, violated
 
@@ -64,11 +66,15 @@ def _rows(values: np.ndarray) -> np.ndarray:
     return np.array(values, np.float64, order="C").reshape(-1, values.shape[-1])
 
 
-@kernel
+@loop
 def _hinge_masses(
-    count: np.ndarray, duration: np.ndarray, columns: np.ndarray, coefficients: np.ndarray, constant: np.ndarray
-) -> np.ndarray:
-    masses = np.empty((2, len(count), len(constant)))
+    count: np.ndarray,
+    duration: np.ndarray,
+    columns: np.ndarray,
+    coefficients: np.ndarray,
+    constant: np.ndarray,
+    masses: np.ndarray,
+) -> None:
     for item in range(len(count)):
         for row in range(len(constant)):
             # The slack is the upper side minus the lower side.
@@ -90,10 +96,9 @@ def _hinge_masses(
                 obeyed = _log_mass_below(b, b / lower, a, a / upper, 0.0)
                 violated = _log_mass_below(a, a / upper, b, b / lower, 1.0)
             masses[0, item, row], masses[1, item, row] = obeyed, violated
-    return masses
 
 
-@kernel
+@loop
 def _log_mass_below(a: float, rate_a: float, b: float, rate_b: float, weight: float) -> float:
     """Return log E[exp(weight * (X - Y)); X < Y] for X ~ Gamma(a, rate_a) and Y ~ Gamma(b, rate_b).
 
@@ -111,7 +116,7 @@ def _log_mass_below(a: float, rate_a: float, b: float, rate_b: float, weight: fl
     return log_tilt + math.log1p(-min(above, 1 - 1e-16))
 
 
-@kernel
+@inner
 def _beta_fraction(a: float, b: float, x: float) -> float:
     """Return 2F1(a + b, 1; a + 1; x) by Gauss's continued fraction, for x below (a + 1) / (a + b + 2)."""
     # The convergents' recurrence, rescaled at each step so that the latest denominator is 1.
@@ -128,7 +133,6 @@ def _beta_fraction(a: float, b: float, x: float) -> float:
     return value
 
 
-@kernel
 def _dependence(
     variance: np.ndarray,
     score: np.ndarray,
@@ -138,25 +142,47 @@ def _dependence(
     component: np.ndarray,
 ) -> np.ndarray:
     """Return log E[product] - sum of log E[factor] for Gaussian slacks whose standardised means are `score`."""
-    correction = np.zeros(len(variance))
-    place = np.full(variance.shape[1], -1)
-    for number in range(component.max() + 1):
-        rows = np.nonzero(component == number)[0]
+    correction, rows = np.zeros(len(variance)), np.argsort(component, kind="stable")
+    offset, place = running(np.bincount(component)), np.full(variance.shape[1], -1)
+    size = min(np.bincount(component).max() * columns.shape[1], len(place))
+    _add_dependence(
+        variance, score, live, columns, coefficients, rows, offset, place, np.empty((size + 2, size)), correction
+    )
+    return correction
+
+
+@loop
+def _add_dependence(
+    variance: np.ndarray,
+    score: np.ndarray,
+    live: np.ndarray,
+    columns: np.ndarray,
+    coefficients: np.ndarray,
+    by_component: np.ndarray,
+    offset: np.ndarray,
+    place: np.ndarray,
+    room: np.ndarray,
+    correction: np.ndarray,
+) -> None:
+    shift, pull, explained = room[0], room[1], room[2:]
+    for number in range(len(offset) - 1):
+        rows, size = by_component[offset[number] : offset[number + 1]], 0
         if len(rows) < 2:
             continue
-        size = 0
         for row in rows:
             for state in columns[row]:
                 if place[state] < 0:
                     place[state], size = size, size + 1
-        shift, pull, explained = np.empty(size), np.empty(size), np.empty((size, size))
         for item in range(len(variance)):
-            shift[:], explained[:] = 0.0, 0.0
+            for first in range(size + 2):
+                for second in range(size):
+                    room[first, second] = 0.0
             for row in rows:
                 if not (live[item, row] and math.isfinite(score[item, row])):
                     continue
                 # `pull` is the covariance of the rates with this slack, given the hinges taken so far.
-                pull[:] = 0.0
+                for other in range(size):
+                    pull[other] = 0.0
                 alone = moved = spread = 0.0
                 for term in range(columns.shape[1]):
                     state, coefficient = columns[row, term], coefficients[row, term]
@@ -174,10 +200,9 @@ def _dependence(
                     shift[first] += slope * pull[first]
                     for second in range(size if pull[first] != 0 else 0):
                         explained[first, second] += curvature * pull[first] * pull[second]
-    return correction
 
 
-@kernel
+@loop
 def _gaussian_hinge(mean: float, variance: float) -> tuple[float, float, float]:
     """Return log E[exp(min(slack, 0))] for a Gaussian slack, its slope in the mean, and minus its curvature."""
     sd = math.sqrt(variance)
@@ -189,7 +214,7 @@ def _gaussian_hinge(mean: float, variance: float) -> tuple[float, float, float]:
     return log_density + total, slope, min(max(curvature, 0.0), 1 / variance)
 
 
-@kernel
+@inner
 def _log_mills(z: float) -> float:
     """The log of the normal's upper tail over its density."""
     if z < 25:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import loop
 from bayesgem.gem.model.structure import Frailty
 
 
@@ -34,7 +34,11 @@ class Smoothed(NamedTuple):
 
 
 def smooth(frailty: Frailty | None, count: np.ndarray, expected: np.ndarray, stream_offset: np.ndarray) -> Smoothed:
-    return Smoothed(*_smooth(*(frailty or (0.0, 0.0)), count, expected, stream_offset))
+    (a, renewal), total, rows = frailty or (0.0, 0.0), np.zeros(len(stream_offset) - 1), np.zeros((3, len(count)))
+    longest = (stream_offset[1:] - stream_offset[:-1]).max() if renewal else 0
+    room = np.empty((3, longest + 1, longest + 1)), np.zeros(int(count.sum()) + 1 if a else 0)
+    _smooth(a, renewal, count, expected, stream_offset, *room, total, rows)
+    return Smoothed(total, *rows)
 
 
 def log_survival(count: np.ndarray, expected: np.ndarray, concentration: np.ndarray | float | None) -> np.ndarray:
@@ -47,52 +51,60 @@ def log_survival(count: np.ndarray, expected: np.ndarray, concentration: np.ndar
     return constant - (concentration + count) * np.log1p(expected / concentration)
 
 
-@kernel
+@loop
 def _smooth(
-    a: float, renewal: float, count: np.ndarray, expected: np.ndarray, offset: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    total, (mean, opens, opens_last) = np.zeros(len(offset) - 1), np.zeros((3, len(count)))
-    longest = np.diff(offset).max() if renewal > 0 else 0
-    weight, level = np.empty((longest, longest)), np.empty((longest, longest))
-    forward, backward = np.empty(longest + 1), np.empty(longest + 1)
-    rising = np.zeros(int(count.sum()) + 1 if a > 0 else 1)
-    known = 0
+    a: float,
+    renewal: float,
+    count: np.ndarray,
+    expected: np.ndarray,
+    offset: np.ndarray,
+    room: np.ndarray,
+    rising: np.ndarray,
+    total: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill the fields of `Smoothed`. The zeros of `rising` remember log(Gamma(a + N) / (Gamma(a) a^N)) by N."""
+    chance, level, forward, mean, opens, opens_last = room[0], room[1], room[2, 0], out[0], out[1], out[2]
+    stay, leave, log_gamma, log_a = math.log1p(-renewal), math.log(renewal), math.lgamma(a), math.log(a)
     for stream in range(len(total)):
         first, size = offset[stream], offset[stream + 1] - offset[stream]
         if size == 0:
             continue
-        events, exposure = int(count[first : first + size].sum()), expected[first : first + size].sum()
-        opens[first] = opens_last[first] = 1.0
-        if a == 0:
-            total[stream], mean[first : first + size] = -exposure, 1.0
-            continue
-        while known < events:
-            rising[known + 1], known = rising[known] + math.log1p(known / a), known + 1
         if renewal == 0 or size == 1:
-            total[stream] = rising[events] - (a + events) * math.log1p(exposure / a)
-            mean[first : first + size] = (a + events) / (a + exposure)
+            events, exposure, opens[first], opens_last[first] = 0, 0.0, 1.0, 1.0
+            for block in range(first, first + size):
+                events, exposure = events + int(count[block]), exposure + expected[block]
+            total[stream], own = -exposure, 1.0
+            if a > 0:
+                if events > 1 and rising[events] == 0:
+                    rising[events] = math.lgamma(a + events) - log_gamma - events * log_a
+                total[stream] = rising[events] - (a + events) * math.log1p(exposure / a)
+                own = (a + events) / (a + exposure)
+            for block in range(first, first + size):
+                mean[block] = own
             continue
-        stay, leave = math.log1p(-renewal), math.log(renewal)
-        forward[0] = backward[size] = 0.0
+        # `chance` is that of each start of the spell that ends with some block, given the blocks up to that one.
+        forward[0] = -leave
         for last in range(size):
-            events, exposure, top = 0, 0.0, -np.inf
+            events, exposure, top, mass = 0, 0.0, -np.inf, 0.0
             for start in range(last, -1, -1):
                 events, exposure = events + int(count[first + start]), exposure + expected[first + start]
-                own = rising[events] - (a + events) * math.log1p(exposure / a) + (last - start) * stay
-                weight[start, last], level[start, last] = own + leave * (start > 0), (a + events) / (a + exposure)
-                top = max(top, forward[start] + weight[start, last])
-            mass = 0.0
+                if events > 1 and rising[events] == 0:
+                    rising[events] = math.lgamma(a + events) - log_gamma - events * log_a
+                own = rising[events] - (a + events) * (math.log(a + exposure) - log_a) + (last - start) * stay + leave
+                chance[last, start], level[last, start] = forward[start] + own, (a + events) / (a + exposure)
+                top = max(top, chance[last, start])
             for start in range(last + 1):
-                mass += math.exp(forward[start] + weight[start, last] - top)
-            forward[last + 1] = top + math.log(mass)
+                chance[last, start] = math.exp(chance[last, start] - top) if chance[last, start] > top - 40 else 0.0
+                mass += chance[last, start]
+            forward[last + 1], chance[last, last + 1] = top + math.log(mass), mass
         total[stream] = forward[size]
-        for start in range(size - 1, -1, -1):
-            mass, running = 1e-300, 0.0
-            for last in range(size - 1, start - 1, -1):
-                chance = math.exp(forward[start] + weight[start, last] + backward[last + 1] - forward[size])
-                mass, running = mass + chance, running + chance * level[start, last]
-                mean[first + last] += running
+        for last in range(size - 1, -1, -1):
+            closes, running = (opens[first + last + 1] if last < size - 1 else 1.0) / chance[last, last + 1], 0.0
+            for start in range(last + 1):
+                own = closes * chance[last, start]
+                running += own * level[last, start]
+                opens[first + start] += own
+                mean[first + start] += running
                 if last == size - 1:
-                    opens_last[first + start] = chance
-            opens[first + start], backward[start] = mass, math.log(mass) + forward[size] - forward[start]
-    return total, mean, opens, opens_last
+                    opens_last[first + start] = own

@@ -1,6 +1,6 @@
 """Quick posterior draws of one label's parameters, without JAX.
 
-A conjugate label is drawn exactly, and one of thousands of uneven streams from Laplace's approximation. Otherwise each
+A conjugate label is drawn exactly, and one with many uneven streams from Laplace's approximation. Otherwise each
 event that several triggers share is given to one of them, and a Gibbs sampler draws each Gamma conditional, with slice
 steps for the parameters that a penalty touches. Two kinds of joint move keep it mixing: rates that a strong penalty
 ties together move together, and a Metropolis step runs along the ridges on which parameters trade against each other.
@@ -39,7 +39,7 @@ def sampler(posterior: Posterior, stride: int = 1) -> Callable[[int, np.random.G
     """
     shape = posterior.shape + posterior.likelihood.counts
     if posterior.is_conjugate:
-        duration = posterior.rate + posterior.durations
+        duration = posterior.rate + posterior.likelihood.durations
         return lambda size, rng: np.maximum(
             rng.standard_gamma(shape, (size, len(shape))) / duration, kernel.LEAST_VALUE
         )
@@ -55,10 +55,12 @@ def sampler(posterior: Posterior, stride: int = 1) -> Callable[[int, np.random.G
         )
     moves = _moves(posterior.inequalities.hinges, start, start / np.sqrt(shape))
     setup = design, _target(posterior, shape), moves, _ridges(posterior)
+    shapes = [(4, len(start)), (3, len(design.cell_offset) - 1), (2, len(design.monomial_cell))]
+    shapes += [(2, len(design.block_offset) - 1), (2, len(design.mixed_block)), (2, len(posterior.inequalities.hinges))]
 
     def draw(size: int, rng: np.random.Generator) -> np.ndarray:
         draws = np.empty((_BURN_IN * stride + size, len(start)))
-        kernel.run_chain(*setup, start.copy(), stride, rng, draws)
+        kernel.run_chain(*setup, kernel.Room(*map(np.empty, shapes)), start.copy(), stride, rng, draws)
         return draws[-size:]
 
     return draw

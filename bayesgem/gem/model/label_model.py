@@ -121,7 +121,7 @@ class LabelModel:
     def _find_anchor(self) -> Anchor:
         structure, parts = self.structure, self.estimate.parts
         layout, beliefs = self.setting.layout(structure), self.setting.asked.beliefs(self.setting.timeline, self.effect)
-        design, n_states = layout.design(layout.durations(parts)), len(layout.state_names)
+        design, n_states = layout.design(layout.ruler(parts)), len(layout.state_names)
         likelihood, overall = Likelihood.of(design, structure.frailty), beliefs.prior.overall_rate
         values = np.append(np.full(n_states, self.estimate.background or overall), self.estimate.values)
         values = np.where(
@@ -165,7 +165,7 @@ class LabelModel:
             0 if parts is None else len(parts),
         )
 
-    @property
+    @cached_property
     def rate_names(self) -> list[Hashable]:
         """The states, and then each term as (kind, cause, lower, upper), with delays as the log writes them."""
         lengths = self.setting.timeline.log.from_length
@@ -230,7 +230,7 @@ class LabelModel:
         if self.is_laplace or self.posterior.is_near_normal:
             return np.vstack([self.mean, np.quantile(self.draws(2000, np.random.default_rng(0)), INTERVAL, axis=0)])
         posterior, hinges = self.posterior, self.posterior.inequalities.hinges
-        shape, duration = posterior.shape + posterior.likelihood.counts, posterior.rate + posterior.durations
+        shape, duration = posterior.shape + posterior.likelihood.counts, posterior.rate + posterior.likelihood.durations
         summary = np.vstack([shape, gammaincinv(shape, np.array(INTERVAL)[:, None])]) / duration
         if posterior.is_conjugate:
             return summary
@@ -244,7 +244,9 @@ class LabelModel:
             int(np.clip(_UPDATES / work, 500 if self.structure.terms else 2000, 40_000)), np.random.default_rng(0)
         )
         columns = np.arange(len(shape))
-        is_untouched = (columns < posterior.design.n_additive) & (posterior.is_plain_table | (posterior.durations == 0))
+        is_untouched = (columns < posterior.design.n_additive) & (
+            posterior.is_plain_table | (posterior.likelihood.durations == 0)
+        )
         sampled = np.isin(columns, hinges.columns) | ~is_untouched
         summary[:, sampled] = np.vstack([draws.mean(axis=0), np.quantile(draws, INTERVAL, axis=0)])[:, sampled]
         if len(shape) == len(self.states):

@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from scipy.special import expit, gammaincinv, gammaln, ndtr
 
-from bayesgem.compiled import kernel
-from bayesgem.gem.model.design import Design, block_counts, expected_counts, loads, mixed_rates, sure_counts
+from bayesgem.compiled import loop
+from bayesgem.gem.model.design import Design, block_counts, evaluate, loads, plain_durations, sure_counts
 from bayesgem.gem.model.frailty import Smoothed, smooth
 from bayesgem.gem.model.structure import Frailty
 
@@ -21,6 +22,8 @@ from bayesgem.gem.model.structure import Frailty
 MOST_PARAMETERS = 1000
 _MAX_STEPS, _MAX_HALVINGS = 100, 16
 _LONGEST_STEP = 3.0
+# A Gamma's quantiles are slow to find, so draws interpolate between those at these normal scores.
+_SCORES = np.linspace(-5, 5, 51)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,11 @@ class Likelihood:
     def of(cls, design: Design, frailty: Frailty | None = None, activity: np.ndarray | None = None) -> "Likelihood":
         return cls(design, sure_counts(design), block_counts(design), frailty, activity)
 
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """Of the additive parameters, without any multiplier."""
+        return plain_durations(self.design, 0)
+
     def smoothed(self, expected: np.ndarray) -> tuple[float, Smoothed]:
         """The part of the log-likelihood that the multipliers enter, and their posterior with `activity` included."""
         activity = self.activity
@@ -48,10 +56,10 @@ class Likelihood:
         return float(total), own._replace(mean=own.mean * activity)
 
     def at(self, values: np.ndarray) -> "Point":
-        expected, products = expected_counts(self.design, values)
+        expected, products, sums = evaluate(self.design, values)
         total, smoothed = self.smoothed(expected)
-        total += self.counts @ np.log(np.maximum(values, 1e-300)) + np.log(mixed_rates(self.design, values)).sum()
-        return Point(self, values, float(total), expected, products, smoothed)
+        total += self.counts @ np.log(np.maximum(values, 1e-300)) + np.log(sums).sum()
+        return Point(self, values, float(total), expected, products, sums, smoothed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +71,7 @@ class Point:
     log_likelihood: float
     expected: np.ndarray
     products: np.ndarray
+    sums: np.ndarray
     smoothed: Smoothed
 
     @cached_property
@@ -81,7 +90,7 @@ class Point:
         """
         likelihood, mean = self.likelihood, self.smoothed.mean
         spell = np.cumsum(self.smoothed.opens > 0.5) - 1 if likelihood.frailty else np.zeros(0, np.int64)
-        shared, load, information, by_spell = derivatives(likelihood.design, self.values, self.products, mean, spell)
+        shared, load, information, by_spell = self.given(mean, spell)
         if likelihood.frailty:
             # What a stream's multiplier can absorb is no information.
             a = likelihood.frailty.concentration
@@ -91,6 +100,15 @@ class Point:
             by_spell /= np.sqrt(size)[:, None]
             information -= by_spell.T @ by_spell
         return likelihood.counts + shared, load, information
+
+    def given(self, multiplier: np.ndarray, spell: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The derivatives for known multipliers, with the shared events alone; and the expected events by `spell`."""
+        design, size = self.likelihood.design, len(self.values)
+        vectors, half = np.zeros((3, size)), np.zeros((size, size))
+        by_spell = np.zeros((spell[-1] + 1 if len(spell) else 0, size))
+        room = np.zeros(len(self.products)), np.zeros(len(design.cell_offset) - 1)
+        _differentiate(design, self.values, self.products, self.sums, multiplier, spell, *room, vectors, half, by_spell)
+        return vectors[0], vectors[1], half, by_spell
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +135,16 @@ class Mode:
 
     def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Normal logarithms, in which each one's deviation from what the others predict is skewed as a Gamma's."""
-        noise, shape = rng.standard_normal((size, len(self.root))), (self.root**2).sum(axis=1)
-        own = noise @ self.root.T / np.sqrt(shape)
-        skewed = np.log(np.maximum(gammaincinv(shape, ndtr(own)), 1e-100) / shape) - own / np.sqrt(shape)
-        return self.point.values * np.exp(np.linalg.solve(self.root.T, noise.T).T + skewed)
+        noise, spread = rng.standard_normal((size, len(self.root))), np.linalg.norm(self.root, axis=1)
+        own = noise @ self.root.T / spread
+        skew = np.column_stack([np.interp(z, _SCORES, known) for z, known in zip(own.T, self._skews, strict=True)])
+        return self.point.values * np.exp(solve_triangular(self.root, noise.T, trans="T", lower=True).T + skew)
+
+    @cached_property
+    def _skews(self) -> np.ndarray:
+        """By how much the log of each Gamma differs from its normal approximation at the `_SCORES`."""
+        shape = (self.root**2).sum(axis=1, keepdims=True)
+        return np.log(np.maximum(gammaincinv(shape, ndtr(_SCORES)), 1e-100) / shape) - _SCORES / np.sqrt(shape)
 
     @cached_property
     def log_evidence(self) -> float:
@@ -217,55 +241,66 @@ def _cholesky(precision: np.ndarray) -> np.ndarray:
     return root
 
 
-@kernel
-def derivatives(
-    design: Design, values: np.ndarray, products: np.ndarray, multiplier: np.ndarray, spell: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """As in `Point` for known multipliers, with the shared events alone; and the expected events by `spell`."""
-    size, cell_offset, cell_factor = design.n_parameters, design.cell_offset, design.cell_factor
+@loop
+def _differentiate(
+    design: Design,
+    values: np.ndarray,
+    products: np.ndarray,
+    sums: np.ndarray,
+    multiplier: np.ndarray,
+    spell: np.ndarray,
+    mass: np.ndarray,
+    by_cell: np.ndarray,
+    vectors: np.ndarray,
+    half: np.ndarray,
+    by_spell: np.ndarray,
+) -> None:
+    """Fill the results of `Point.given`. The arrays from `mass` on start as zeros. Unsigned indices are quicker."""
+    cell_offset, cell_factor, block_offset = design.cell_offset, design.cell_factor, design.block_offset
     cell_of, rate_of, monomial, duration = design.monomial_cell, design.monomial_rate, design.monomial, design.duration
-    block_offset, n_cells = design.block_offset, len(cell_offset) - 1
-    mass, by_spell = np.zeros(len(products)), np.zeros((spell[-1] + 1 if len(spell) else 0, size))
-    by_cell = np.zeros(n_cells)
+    shared, load, share, opening = vectors[0], vectors[1], vectors[2], 0
     for block in range(len(multiplier)):
-        for entry in range(block_offset[block], block_offset[block + 1]):
-            own = monomial[entry]
+        row = np.uint64(spell[block] if len(spell) else 0)
+        for entry in range(np.uint64(block_offset[block]), np.uint64(block_offset[block + 1])):
+            own = np.uint32(monomial[entry])
             amount = multiplier[block] * duration[entry] * products[own]
             mass[own] += amount
             if len(spell):
-                by_spell[spell[block], rate_of[own]] += amount
-                by_cell[cell_of[own]] += amount
-        if len(spell):
-            for entry in range(block_offset[block], block_offset[block + 1]):
-                cell = cell_of[monomial[entry]]
+                by_spell[row, np.uint32(rate_of[own])] += amount
+                by_cell[np.uint32(cell_of[own])] += amount
+        if len(spell) and (block + 1 == len(spell) or spell[block + 1] != spell[block]):
+            for entry in range(np.uint64(opening), np.uint64(block_offset[block + 1])):
+                cell = np.uint32(cell_of[np.uint32(monomial[entry])])
                 if by_cell[cell] > 0:
-                    for at in range(cell_offset[cell], cell_offset[cell + 1]):
-                        by_spell[spell[block], cell_factor[at]] += by_cell[cell]
+                    for at in range(np.uint64(cell_offset[cell]), np.uint64(cell_offset[cell + 1])):
+                        by_spell[row, np.uint32(cell_factor[at])] += by_cell[cell]
                     by_cell[cell] = 0.0
+            opening = block_offset[block + 1]
 
-    half = np.zeros((size, size))
-    for own in range(len(mass)):
-        rate, cell = rate_of[own], cell_of[own]
-        half[rate, rate] += mass[own]
-        by_cell[cell] += mass[own]
-        for at in range(cell_offset[cell], cell_offset[cell + 1]):
-            half[rate, cell_factor[at]] += mass[own]
-    for cell in range(n_cells):
-        for at in range(cell_offset[cell], cell_offset[cell + 1]):
-            for other in range(at, cell_offset[cell + 1]):
-                half[cell_factor[at], cell_factor[other]] += by_cell[cell]
+    for index in range(len(mass)):
+        rate, cell, amount = np.uint32(rate_of[index]), np.uint32(cell_of[index]), mass[index]
+        half[rate, rate] += amount
+        by_cell[cell] += amount
+        for at in range(np.uint64(cell_offset[cell]), np.uint64(cell_offset[cell + 1])):
+            half[rate, np.uint32(cell_factor[at])] += amount
+    for index in range(len(by_cell)):
+        last, amount = np.uint64(cell_offset[index + 1]), by_cell[index]
+        for at in range(np.uint64(cell_offset[index]), last):
+            for other in range(at, last):
+                half[np.uint32(cell_factor[at]), np.uint32(cell_factor[other])] += amount
+    for column in range(len(half)):
+        load[column] = half[column, column]
 
-    load, shared, share = np.diag(half).copy(), np.zeros(size), np.empty(design.n_additive)
     offset, source, weight = design.mixed_offset, design.mixed_rate, design.mixed_weight
-    sums = mixed_rates(design, values)
-    for event in range(len(sums)):
-        for at in range(offset[event], offset[event + 1]):
-            own_share = share[at - offset[event]] = weight[at] * values[source[at]] / sums[event]
-            shared[source[at]] += own_share
-            half[source[at], source[at]] -= own_share
-            for other in range(offset[event], at + 1):
-                half[source[at], source[other]] += own_share * share[other - offset[event]]
-    for row in range(size):
-        for column in range(row):
-            half[row, column] = half[column, row] = half[row, column] + half[column, row]
-    return shared, load, half, by_spell
+    for event in range(len(offset) - 1):
+        first, last = np.uint64(offset[event]), np.uint64(offset[event + 1])
+        for at in range(first, last):
+            rate = np.uint32(source[at])
+            amount = share[rate] = weight[at] * values[rate] / sums[event]
+            shared[rate] += amount
+            half[rate, rate] += amount * (amount - 1)
+            for other in range(first, at):
+                half[rate, np.uint32(source[other])] += amount * share[np.uint32(source[other])]
+    for column in range(len(half)):
+        for other in range(column):
+            half[other, column] = half[column, other] = half[other, column] + half[column, other]

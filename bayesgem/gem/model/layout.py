@@ -3,18 +3,24 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import shake_128
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesgem.gem.arrays import ranks, running
 from bayesgem.gem.model.design import Design, cell_products
-from bayesgem.gem.model.structure import KINDS, Profile, Structure
-from bayesgem.gem.model.sweep import clipped, cut_segments, sum_segments, tally_segments
-from bayesgem.gem.states.cycle import Clock, Cycle, place, weighted_ticks
-from bayesgem.gem.states.paths import Path
+from bayesgem.gem.model.measure import Measure
+from bayesgem.gem.model.structure import Structure
+from bayesgem.gem.model.sweep import add_changes, cut_segments, fill_rates, list_factors, renumber, tally_segments
+from bayesgem.gem.states.cycle import Clock, Cycle, Ruler, place, ruler
+from bayesgem.gem.states.paths import Path, segments_of
 from bayesgem.gem.states.summaries import Summary, Trace, trace
 from bayesgem.gem.states.timeline import Timeline
 
+# So many segments by all parts of a period fit into the processor's cache.
+_CHUNK = 2048
 # Ticks from which delays count, and the ticks between which each of them applies.
 Origins = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -53,6 +59,15 @@ def cut_blocks(timeline: Timeline, length: float | None, cycle: Cycle | None) ->
     return StreamBlocks(timeline, clock, is_new.cumsum() - 1, number[is_new], offset)
 
 
+class Onsets(NamedTuple):
+    """The events of several causes in the order of time, and until when each acts as a factor and as a sequel."""
+
+    tick: np.ndarray
+    cause: np.ndarray
+    factor_until: np.ndarray
+    sequel_until: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class EventHistory:
     """The events and clocks that one label's rate may depend on. Each is worked out when it is first asked for."""
@@ -61,7 +76,7 @@ class EventHistory:
     effect: str
     ignored: tuple[str, ...]
     _known: dict[tuple[str, str], Origins] = field(default_factory=dict)
-    _begins: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    _acting: dict[tuple[str, str], Origins] = field(default_factory=dict)
 
     def origins(self, kind: str, name: str) -> Origins:
         if (kind, name) not in self._known:
@@ -88,29 +103,44 @@ class EventHistory:
         return np.sort(np.concatenate([*(self.origins("trigger", label)[0] for label in labels), [2**63 - 1]]))
 
     @cached_property
-    def packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All labels' onsets as compressed rows, and until when each acts under each kind of curve."""
-        origins = [[self.origins(kind, label) for label in self.timeline.labels] for kind in KINDS]
-        onsets = [own[0] for own in origins[0]]
-        until = np.array([np.concatenate([own[2] for own in kind]) for kind in origins])
-        return running(np.array([len(own) for own in onsets])), np.concatenate(onsets), until
+    def merged(self) -> Onsets:
+        labels = self.timeline.labels
+        onsets, _, factor = (
+            np.concatenate(own) for own in zip(*(self.origins("factor", at) for at in labels), strict=True)
+        )
+        sequel, order = (
+            np.concatenate([self.origins("sequel", at)[2] for at in labels]),
+            np.argsort(onsets, kind="stable"),
+        )
+        return Onsets(
+            onsets[order], np.repeat(np.arange(len(labels)), self.timeline.sizes)[order], factor[order], sequel[order]
+        )
 
-    def intervals(self, kind: str, name: str, lower: float, upper: float) -> tuple[np.ndarray, np.ndarray]:
-        origin, begin, until = self.origins(kind, name)
-        if (kind, name) not in self._begins:
-            # What is over before a stream's first span, as most of a history is, needs no cuts.
-            stream = self.timeline.stream_of(until - 1)
-            self._begins[kind, name] = np.maximum(begin, self.timeline.openings[stream])
-        return clipped(origin, self._begins[kind, name], until, *self.timeline.ticks_in([lower, upper]))
+    def acting(self, kind: str, name: str) -> Origins:
+        """The origins without what is over before a stream's first span, as most of a history is."""
+        if (kind, name) not in self._acting:
+            origin, begin, until = self.origins(kind, name)
+            begin = np.maximum(begin, self.timeline.openings[self.timeline.stream_of(until - 1)])
+            self._acting[kind, name] = origin, begin, until
+        return self._acting[kind, name]
 
-    def profile_intervals(self, profile: Profile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        if profile.kind == "covariate":
-            _, begin, until = self.origins(profile.kind, profile.name)
-            level = profile.levels_in(self.timeline.log.covariates)
-            yield from ((begin[level == at], until[level == at]) for at in range(profile.size))
-        else:
-            bounds = [-np.inf, *profile.cuts, np.inf]
-            yield from (self.intervals(profile.kind, profile.name, *bounds[at : at + 2]) for at in range(profile.size))
+    def pieces(self, structure: Structure) -> Iterator[tuple[Origins, list[tuple[float, float]], bool]]:
+        """Group the terms and profiles, in order, into pieces that apply one at a time, with their origins and bounds.
+
+        Also says whether they are the first of their curve or profile.
+        """
+        for (kind, cause), terms in structure.curves.items():
+            bounds = [term[2:] for term in terms]
+            for own in [[each] for each in bounds] if kind == "trigger" else [bounds]:
+                yield self.acting(kind, cause), own, True
+        for profile in structure.profiles:
+            if profile.kind == "covariate":
+                level, origins = profile.levels_in(self.timeline.log.covariates), self.origins(*profile[:2])
+                for at in range(profile.size):
+                    origin, begin, until = (ticks[level == at] for ticks in origins)
+                    yield (origin, begin, until), [(-np.inf, np.inf)], at == 0
+            else:
+                yield self.acting(*profile[:2]), list(pairwise([-np.inf, *profile.cuts, np.inf])), True
 
 
 class RatePath:
@@ -132,24 +162,41 @@ class RatePath:
         timeline = blocks.timeline
         self.blocks, self.structure = blocks, structure
         self.states: Trace = trace(timeline, structure.effect, structure.parents, summary)
-        intervals = [history.intervals(*term) for term in structure.terms]
-        intervals += [own for profile in structure.profiles for own in history.profile_intervals(profile)]
-        n_states, states = len(self.states.states), self.states.path
-        self.n_additive, self.n_parameters = n_states + structure.n_triggers, n_states + len(intervals)
+        n_states, states, groups = len(self.states.states), self.states.path, list(history.pieces(structure))
+        sizes = [len(bounds) for _, bounds, _ in groups]
+        self.n_additive, self.n_parameters = n_states + structure.n_triggers, n_states + sum(sizes)
+        none, size = self.n_parameters, 2 * len(states.start)
+        room = size + sum(2 * len(origins[0]) * len(bounds) for origins, bounds, _ in groups)
+        tick, changes = np.empty(room, np.int64), np.empty((2, room), np.int32)
+        tick[:size:2], tick[1:size:2], changes[:, :size] = states.start, states.end, none
+        changes[0, :size:2] = changes[1, 1:size:2] = states.state
+        bounds, first = timeline.ticks_in([own for _, bounds, _ in groups for own in bounds]), 0
+        for (origins, _, _), n_pieces in zip(groups, sizes, strict=True):
+            own = bounds[first : first + n_pieces]
+            size = add_changes(*origins, own, n_states + first, none, tick, changes[0], changes[1], size)
+            first += n_pieces
 
-        runs = [states.start, states.end, *(run for own in intervals for run in own)]
-        sizes = [len(run) for run in runs]
-        parameter = np.repeat(np.arange(len(runs), dtype=np.int32) // 2 + (n_states - 1), sizes)
-        parameter[: 2 * len(states.state)] = np.tile(states.state, 2)
-        ticks = np.concatenate(runs)
-        order = np.argsort(ticks, kind="stable")
-        self._changes = parameter[order], np.repeat(np.tile(np.array([1, -1], np.int8), len(runs) // 2), sizes)[order]
-        segments, cell_offset, cell_factor = cut_segments(
-            timeline.span_start, timeline.span_end, ticks[order], *self._changes, self.n_additive, self.n_parameters
-        )
-        self.path, self._done, self._cells = Path(*segments[:4]), segments[4], (cell_offset, cell_factor)
+        keys, segments = _keys(none + 1), np.empty((5, size), np.int64)
+        keys[: self.n_additive], keys[none], self._changes = 0, 0, np.empty((2, size), np.int32)
+        order = np.argsort(tick[:size], kind="stable")
+        n_segments = cut_segments(order, tick, changes, n_states, keys, self._changes, segments)
+        start, end, self._run, cell, self._done = segments[:, :n_segments]
+        curve = np.repeat(np.cumsum([is_first for *_, is_first in groups], dtype=np.int64) - 1, sizes)
+        self.path = Path(start, end, states.span[self._run], cell)
+        self._cells = self._number_cells(curve[structure.n_triggers :] - structure.n_triggers)
         self.outcomes = timeline.outcomes_of(structure.effect)
-        self.event_segment = np.searchsorted(self.path.end, self.outcomes)
+        self.event_segment = segments_of(end, self.outcomes)
+
+    def _number_cells(self, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn the path's states from hashes into cells, and list their factors, given each factor's curve."""
+        cell, n_groups = self.path.state, int(group.max(initial=-1)) + 1
+        distinct, first = np.empty((2, len(cell)), np.int64)
+        n_cells = renumber(cell, np.empty(16 * len(cell) + 1024, np.int32), distinct, first)
+        offset, factors = np.zeros(n_cells + 1, np.int64), np.empty(n_cells * n_groups + 1, np.int32)
+        group = np.concatenate([np.full(self.n_additive, n_groups), group, [n_groups]])
+        held = np.full(n_groups + 1, self.n_parameters)
+        list_factors(self._done[first[:n_cells]], self._changes, group, held, offset, factors)
+        return offset, factors[: offset[-1]].copy()
 
     @property
     def state_names(self) -> tuple[Hashable, ...]:
@@ -167,24 +214,31 @@ class RatePath:
         assert self.blocks.clock is not None
         return self.blocks.clock.part_of(self.outcomes, self.path.span[self.event_segment])
 
-    def durations(self, parts: np.ndarray | None) -> np.ndarray:
-        """The length of each segment, weighted by the multipliers of the period."""
-        return weighted_ticks(self.path, self.blocks.clock, parts) * self.blocks.timeline.tick
+    def ruler(self, parts: np.ndarray | None) -> Ruler:
+        return ruler(self.path, self.blocks.clock, parts)
 
-    def design(self, durations: np.ndarray) -> Design:
-        """The design in which the period's multipliers are known, and are part of the `durations`."""
-        events = np.bincount(self.event_segment, minlength=len(durations))
-        return self._design(slice(None), self.path.state, durations, events, *self._cells, self.n_parameters)
+    def design(self, ruler: Ruler) -> Design:
+        """The design in which the period's multipliers are known, and are part of the `ruler`."""
+        return self._design(
+            slice(None), self.path.state, ruler.width, self.event_segment, *self._cells, self.n_parameters
+        )
 
     def design_with_parts(self) -> Design:
         """The design in which they are parameters like the others."""
         clock, size = self.blocks.clock, len(self.path.start)
         if self.structure.period is None or clock is None:
-            return self.design(self.durations(None))
+            return self.design(self.ruler(None))
         n_parts, (offset, factor) = clock.cycle.n_parts, self._cells
-        ticks = clock.ticks_by_part(self.path, np.arange(size), size, np.ones(size)).ravel()
-        events = np.bincount(self.event_segment * n_parts + self.event_part, minlength=len(ticks))
-        kept = np.flatnonzero((ticks > 0) | (events > 0))
+        marks, found = self.event_segment * n_parts + self.event_part, []
+        for first in range(0, size or 1, _CHUNK):
+            path = Path(*(own[first : first + _CHUNK] for own in vars(self.path).values()))
+            ticks = clock.ticks_by_part(path, np.arange(len(path.end)), len(path.end), np.ones(len(path.end))).ravel()
+            is_kept = ticks > 0
+            is_kept[marks[slice(*np.searchsorted(self.event_segment, [first, first + _CHUNK]))] - first * n_parts] = (
+                True
+            )
+            found.append((is_kept.nonzero()[0] + first * n_parts, ticks[is_kept]))
+        kept, ticks = map(np.concatenate, zip(*found, strict=True))
         segment, part = np.divmod(kept, n_parts)
         pairs, cell = np.unique(self.path.state[segment] * n_parts + part, return_inverse=True)
         old, part = np.divmod(pairs, n_parts)
@@ -192,37 +246,53 @@ class RatePath:
         row, place = ranks(sizes)
         factors = np.append(factor, np.int32(0))[offset[old][row] + place]
         factors[sizes.cumsum() - 1] = self.n_parameters + part
-        durations, n_parameters = ticks[kept] * self.blocks.timeline.tick, self.n_parameters + n_parts
-        return self._design(segment, cell, durations, events[kept], running(sizes), factors, n_parameters)
+        events = np.searchsorted(kept, np.sort(marks))
+        return self._design(segment, cell, ticks, events, running(sizes), factors, self.n_parameters + n_parts)
 
-    def additive(self, values: np.ndarray) -> np.ndarray:
-        """The state's rate plus the triggers, in each segment."""
-        states = self.states.path
-        rate = (
-            values[states.state_at(self.path.end)] if len(self.state_names) > 1 else np.full(len(self._done), values[0])
+    def measures(self, ruler: Ruler, values: np.ndarray, level: np.ndarray) -> tuple[Measure, Measure]:
+        """The rate, and all that multiplies its additive part, given a multiplier per block."""
+        states, n_states, size = self.states.path, len(self.state_names), len(self._done)
+        by_run = np.array(
+            [values[states.state], level[self.blocks.span_block[states.span]] * self.blocks.timeline.tick]
         )
-        if not self.structure.n_triggers:
-            return rate
-        triggers = np.zeros(self.n_parameters)
-        triggers[len(self.state_names) : self.n_additive] = values[len(self.state_names) : self.n_additive]
-        return rate + sum_segments(self._done, *self._changes, triggers)
-
-    def factors(self, design: Design, values: np.ndarray) -> np.ndarray:
-        """The product of the factors in each segment, given a design without parts."""
-        return cell_products(design, values)[self.path.state]
+        triggers, by_cell = np.zeros(self.n_parameters + 1), cell_products(*self._cells, values)
+        triggers[n_states : self.n_additive] = values[n_states : self.n_additive]
+        sums, out = np.empty(self._changes.shape[1] * (self.n_additive > n_states)), np.empty((4, size + 1))
+        fill_rates(
+            self._done, self._changes, triggers, self._run, by_run, self.path.state, by_cell, ruler.width, sums, out
+        )
+        return Measure(ruler, out[0, :size], out[1]), Measure(ruler, out[2, :size], out[3])
 
     def _design(
         self,
         segment: np.ndarray | slice,
         cell: np.ndarray,
-        durations: np.ndarray,
-        events: np.ndarray,
+        ticks: np.ndarray,
+        event_segment: np.ndarray,
         cell_offset: np.ndarray,
         cell_factor: np.ndarray,
         n_parameters: int,
     ) -> Design:
-        block, n_blocks = self.blocks.span_block[self.path.span[segment]], len(self.blocks.block_number)
-        tables = tally_segments(
-            block, cell, self._done[segment], durations, events, *self._changes, self.n_additive, n_blocks
+        block, n_cells = self.blocks.span_block[self.path.span[segment]], len(cell_offset) - 1
+        given = block, cell, self._done[segment], ticks, event_segment, self._changes
+        room, n_monomials = (len(cell) + len(event_segment) + 1) * min(self.structure.n_triggers + 1, 4), -1
+        while n_monomials < 0:
+            number, state = np.zeros((n_cells, self.n_additive), np.int32), np.zeros((3, self.n_additive), np.int64)
+            offset = np.zeros(len(self.blocks.block_number) + 1, np.int64)
+            mixed = np.zeros((3, len(event_segment) + 1), np.int64)
+            indices, amounts, room = np.empty((5, room), np.int32), np.empty((3, room)), 4 * room
+            n_monomials, n_entries, n_mixed, n_sources = tally_segments(
+                *given, number, state, offset, mixed, indices, amounts
+            )
+        return Design(
+            *(self.n_additive, n_parameters, cell_offset, cell_factor),
+            *(indices[0, :n_monomials].copy(), indices[1, :n_monomials].copy(), offset, indices[2, :n_entries].copy()),
+            *(amounts[0, :n_entries] * self.blocks.timeline.tick, amounts[1, :n_entries].copy()),
+            *(mixed[0, : n_mixed + 1], indices[3, :n_sources].copy(), amounts[2, :n_sources].copy()),
+            *(mixed[1, :n_mixed], mixed[2, :n_mixed], self.blocks.stream_offset),
         )
-        return Design(self.n_additive, n_parameters, cell_offset, cell_factor, *tables, self.blocks.stream_offset)  # type: ignore[call-arg]
+
+
+def _keys(size: int) -> np.ndarray:
+    """Numbers whose bits all look random, so that their sums tell sets apart."""
+    return np.frombuffer(shake_128().digest(8 * size), np.int64).copy()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesgem.gem.arrays import owners
-from bayesgem.gem.model.design import Design, block_matrix, cell_matrix, mixed_matrix, plain_durations
+from bayesgem.gem.model.design import Design, block_matrix, cell_matrix, mixed_matrix
 from bayesgem.gem.model.frailty import log_survival
 from bayesgem.gem.model.hinges import Inequalities
 from bayesgem.gem.model.laplace import MOST_PARAMETERS, Likelihood, Mode, Point, SoftPenalty, find_mode
@@ -17,7 +17,8 @@ from bayesgem.gem.model.structure import Frailty
 # The MAP is approached through priors with so much more shape, and hinges rounded over so many nats.
 _BARRIERS = 10.0 ** -np.arange(0.5, 7, 1.25)
 _CONDITIONAL_STEPS = 30
-_MANY_SPELLS = 3000
+# The `cost` of 3,000 spells. Beyond it a chain must renew their multipliers rarely, and then mixes badly.
+_COSTLY = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,8 @@ class Posterior:
 
     @property
     def is_near_normal(self) -> bool:
-        """Whether so many streams share the parameters that Laplace's approximation is as good as a chain."""
-        is_large = self.concentration is not None and len(self.design.block_offset) > _MANY_SPELLS
-        return is_large and len(self.inequalities.hinges) == 0 and len(self.shape) <= MOST_PARAMETERS
+        """Whether uneven streams hold so much data that Laplace's approximation is as good as a chain."""
+        return self.cost > _COSTLY and len(self.inequalities.hinges) == 0 and len(self.shape) <= MOST_PARAMETERS
 
     @property
     def cost(self) -> int:
@@ -67,11 +67,6 @@ class Posterior:
     def likelihood(self) -> Likelihood:
         spells = self.design._replace(stream_offset=np.arange(len(self.design.block_offset)))
         return Likelihood.of(spells, self.concentration and Frailty(self.concentration))  # type: ignore[arg-type]
-
-    @cached_property
-    def durations(self) -> np.ndarray:
-        """Of the additive parameters, without any multiplier."""
-        return plain_durations(self.design, 0)
 
     @cached_property
     def mode(self) -> Mode | None:
@@ -145,7 +140,7 @@ class Posterior:
         """Set a table's rates to their exact optimum given the multipliers, in turn with the streams' own."""
         own, counts = slice(self.n_rates), self.likelihood.counts
         if self.is_plain_table:
-            return penalised_map(shape + counts, self.rate + self.durations, self.inequalities).rate
+            return penalised_map(shape + counts, self.rate + self.likelihood.durations, self.inequalities).rate
         values = self.shape / self.rate if values is None else values.copy()
         for _ in range(steps if self.n_rates == self.design.n_additive and not self.design.mixed_block.size else 0):
             exposure = self._exposure(self.likelihood.at(np.maximum(values, 1e-100)))

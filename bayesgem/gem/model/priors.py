@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import loop
 from bayesgem.errors import InputError
 from bayesgem.gem.log.event_log import EventLog
 
@@ -80,9 +80,15 @@ class Mixture:
     def _constant(self) -> np.ndarray:
         return np.log(self.weight) + self.count * np.log(self.duration) - gammaln(self.count)
 
+    @cached_property
+    def _scale(self) -> np.ndarray:
+        return np.exp(np.minimum(self._constant, 700.0))
+
     def log_marginal(self, count: np.ndarray, duration: np.ndarray) -> np.ndarray:
         """The log-likelihood of cells (alternatives, states) with their rates integrated out, per alternative."""
-        return _log_marginal(count, duration, self._constant, self.count, self.duration)
+        total, room = np.zeros(len(count)), np.empty(len(self.weight))
+        _add_log_marginal(count, duration, self._constant, self._scale, self.count, self.duration, room, total)
+        return total
 
     def responsibilities(self, count: np.ndarray, duration: np.ndarray) -> np.ndarray:
         """The posterior probability of each component, (..., states, components), given cells (..., states)."""
@@ -154,11 +160,17 @@ class RatePrior:
         return prior.count * share, duration * share
 
 
-@kernel
-def _log_marginal(
-    count: np.ndarray, duration: np.ndarray, constant: np.ndarray, shape: np.ndarray, rate: np.ndarray
-) -> np.ndarray:
-    total, terms, scale = np.zeros(len(count)), np.zeros(shape.shape[1]), np.exp(np.minimum(constant, 700.0))
+@loop
+def _add_log_marginal(
+    count: np.ndarray,
+    duration: np.ndarray,
+    constant: np.ndarray,
+    scale: np.ndarray,
+    shape: np.ndarray,
+    rate: np.ndarray,
+    terms: np.ndarray,
+    total: np.ndarray,
+) -> None:
     for state in range(count.shape[1]):
         own = state if len(shape) > 1 else 0
         events, time, value, log_gamma = -1.0, -1.0, 0.0, 0.0
@@ -182,4 +194,3 @@ def _log_marginal(
                             value += math.exp(terms[part] - largest)
                     value = log_gamma + largest + math.log(value)
             total[row] += value
-    return total

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bayesgem.gem.model.design import plain_durations
 from bayesgem.gem.model.laplace import Point
 from bayesgem.gem.model.layout import RatePath
 from bayesgem.gem.model.priors import RatePrior, around
@@ -12,9 +11,9 @@ from bayesgem.gem.states.timeline import Timeline
 _TYPICAL_SHARE = 0.3
 
 
-def typical_events(timeline: Timeline, cause: str, effect: str) -> float:
-    sizes = len(timeline.history[timeline.index[cause]]), len(timeline.outcomes_of(effect))
-    return _TYPICAL_SHARE * max(min(sizes), 1)
+def typical_events(timeline: Timeline, effect: str) -> np.ndarray:
+    """By cause."""
+    return _TYPICAL_SHARE * np.maximum(np.minimum(timeline.sizes, len(timeline.outcomes_of(effect))), 1)
 
 
 def stand_in_priors(prior: RatePrior, layout: RatePath, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -25,10 +24,12 @@ def stand_in_priors(prior: RatePrior, layout: RatePath, point: Point) -> tuple[n
     states = prior.mixture(lambda: layout.state_names, layout.states.n_possible)
     found = [states.stand_in(count[:n_states], exposure[:n_states])]
     if structure.terms:
-        typical, durations = np.ones(len(structure.terms)), plain_durations(point.likelihood.design, n_states)
-        for at, term in enumerate(structure.terms[: structure.n_triggers]):
-            duration = durations[n_states + at] or layout.blocks.timeline.exposure
-            typical[at] = typical_events(layout.blocks.timeline, term.cause, structure.effect) / duration
+        typical, timeline, n_triggers = np.ones(len(structure.terms)), layout.blocks.timeline, structure.n_triggers
+        if n_triggers:
+            durations = point.likelihood.durations[n_states : n_states + n_triggers]
+            causes = [timeline.index[term.cause] for term in structure.terms[:n_triggers]]
+            events = typical_events(timeline, structure.effect)[causes]
+            typical[:n_triggers] = events / np.where(durations > 0, durations, timeline.exposure)
         found.append(around(typical).stand_in(count[terms], exposure[terms]))
     for profile in structure.profiles:
         concentration = np.full(profile.size, profile.concentration)

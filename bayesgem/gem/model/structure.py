@@ -8,7 +8,7 @@ Lengths are in the log's time unit.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -123,6 +123,7 @@ class Structure:
         return sum(term.kind == "trigger" for term in self.terms)
 
 
+@lru_cache(64)
 def trend_basis(size: int, degree: int) -> np.ndarray:
     return np.polynomial.legendre.legvander((2 * np.arange(size) + 1) / size - 1, degree)
 

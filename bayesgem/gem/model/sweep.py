@@ -1,181 +1,220 @@
 """The compiled passes that turn the intervals in which parameters apply into a path, and the path into a `Design`.
 
-A *change* is a tick after which a parameter applies once more (+1) or once less (-1). Changes are sorted by tick.
-Outputs are allocated at their largest possible size, of which only the part that is written takes up memory.
+A *change* is a tick after which one parameter applies once more and another once less. Either may be none, which is
+the number after the last parameter. The arrays `on` and `off` hold the two. Outputs are allocated at their largest
+possible size, of which only the part that is written takes up memory.
+
+Most of these loops have no branches, as the processor could not predict them: they write, and then move on or not.
 """
 
 import numpy as np
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import loop
 
 
-@kernel
-def clipped(
-    origin: np.ndarray, begin: np.ndarray, until: np.ndarray, lower: int, upper: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The intervals from `lower` to `upper` after each origin, within its bounds, without the empty ones."""
-    start, end, size = np.empty_like(origin), np.empty_like(origin), 0
-    for index in range(len(origin)):
-        start[size], end[size] = max(origin[index] + lower, begin[index]), min(origin[index] + upper, until[index])
-        size += start[size] < end[size]
-    return start[:size], end[:size]
-
-
-@kernel
-def scrambled(number: int) -> int:
-    """A hash whose bits all look random, so that sums of hashes tell sets apart."""
-    code = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
-    code = (code ^ (code >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    return int(np.int64(code ^ (code >> np.uint64(27))))
-
-
-@kernel
-def cut_segments(
-    span_start: np.ndarray,
-    span_end: np.ndarray,
+@loop
+def add_changes(
+    origin: np.ndarray,
+    begin: np.ndarray,
+    until: np.ndarray,
+    bounds: np.ndarray,
+    first: int,
+    none: int,
     tick: np.ndarray,
-    parameter: np.ndarray,
-    sign: np.ndarray,
-    n_additive: int,
-    n_parameters: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cut the spans at every change.
+    on: np.ndarray,
+    off: np.ndarray,
+    size: int,
+) -> int:
+    """Append the changes of pieces that apply one at a time, in the order of time, and return the new size.
 
-    Returns the rows start, end, span, cell and the number of changes made so far, with a column per segment; and the
-    cells' factors as compressed rows.
+    The pieces have the rows of `bounds` as delays after each origin, and are the parameters from `first` on.
     """
-    out, keys = np.empty((5, len(span_start) + len(tick)), np.int64), np.zeros(n_parameters, np.int64)
-    for own in range(n_additive, n_parameters):
-        keys[own] = scrambled(own)
-    size, done, code = 0, 0, 0
-    for span in range(len(span_start)):
-        now, stop = span_start[span], span_end[span]
-        while now < stop:
-            while done < len(tick) and tick[done] <= now:
-                code, done = code + sign[done] * keys[parameter[done]], done + 1
-            until = min(tick[done], stop) if done < len(tick) else stop
-            out[0, size], out[1, size], out[2, size], out[3, size], out[4, size] = now, until, span, code, done
-            size, now = size + 1, until
-
-    first = _renumber(out[3, :size])
-    offset, factors = (
-        np.zeros(len(first) + 1, np.int64),
-        np.empty(len(first) * (n_parameters - n_additive) + 1, np.int32),
-    )
-    active, done, filled = np.zeros(n_parameters, np.int32), 0, 0
-    for cell in range(len(first)):
-        for change in range(done, out[4, first[cell]]):
-            active[parameter[change]] += sign[change]
-        done = out[4, first[cell]]
-        for own in range(n_additive, n_parameters):
-            factors[filled] = own
-            filled += active[own] > 0
-        offset[cell + 1] = filled
-    return out[:, :size], offset, factors[:filled].copy()
+    closed, latest = -(2**63), none
+    for index in range(len(origin)):
+        for piece in range(len(bounds)):
+            start = max(origin[index] + bounds[piece, 0], begin[index])
+            end = min(origin[index] + bounds[piece, 1], until[index])
+            if start >= until[index]:
+                break
+            if start < end:
+                # An interval that starts as another ends takes over its change, or with the same parameter undoes it.
+                abuts = start == closed
+                at = size - abuts
+                tick[at], on[at], off[at] = start, first + piece, latest if abuts else none
+                at += 1 - (abuts & (latest == first + piece))
+                tick[at], on[at], off[at] = end, none, first + piece
+                size, closed, latest = at + 1, end, first + piece
+    return size
 
 
-@kernel
-def _renumber(codes: np.ndarray) -> np.ndarray:
-    """Replace hashes by numbers in the order in which they appear, and return where each first does."""
-    distinct, first = np.empty(len(codes), np.int64), np.empty(len(codes), np.int64)
+@loop
+def cut_segments(
+    order: np.ndarray,
+    tick: np.ndarray,
+    changes: np.ndarray,
+    n_states: int,
+    keys: np.ndarray,
+    ordered: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Put the `changes`, the rows on and off, in `order`, and cut the states' segments at each.
+
+    Fills the rows start, end, the state's segment, the sum of the `keys` that apply, and the number of changes made so
+    far. Returns the number of segments.
+    """
+    size, code, n_opened, n_open = 0, 0, 0, 0
+    for done in range(len(order)):
+        own = np.uint64(order[done])
+        on, off, at = changes[0, own], changes[1, own], np.uint64(size)
+        ordered[0, done], ordered[1, done] = on, off
+        code += keys[np.uint64(on)] - keys[np.uint64(off)]
+        n_opened, n_open = n_opened + (on < n_states), n_open + (on < n_states) - (off < n_states)
+        start, end = tick[own], tick[np.uint64(order[min(done + 1, len(order) - 1)])]
+        out[0, at], out[1, at], out[2, at], out[3, at], out[4, at] = start, end, n_opened - 1, code, done + 1
+        size += (start < end) & (n_open > 0)
+    return size
+
+
+@loop
+def renumber(codes: np.ndarray, slots: np.ndarray, distinct: np.ndarray, first: np.ndarray) -> int:
+    """Replace hashes by numbers in the order in which they appear. Notes where each `first` does, and says how many."""
     size, index, mask = 0, 0, 255
     while index < len(codes):
         # A table that is no larger than it need be stays in the processor's cache.
-        mask = 8 * mask + 7
-        slots = np.full(mask + 1, -1, np.int32)
+        mask = 4 * mask + 3
+        for slot in range(mask + 1):
+            slots[slot] = -1
         for number in range(size):
             slot = distinct[number] & mask
             while slots[slot] >= 0:
                 slot = (slot + 1) & mask
             slots[slot] = number
-        while index < len(codes) and 3 * size < mask:
+        while index < len(codes) and 4 * size < mask:
             slot = codes[index] & mask
             while slots[slot] >= 0 and distinct[slots[slot]] != codes[index]:
                 slot = (slot + 1) & mask
             if slots[slot] < 0:
                 slots[slot], distinct[size], first[size], size = size, codes[index], index, size + 1
             codes[index], index = slots[slot], index + 1
-    return first[:size]
+    return size
 
 
-@kernel
-def sum_segments(done: np.ndarray, parameter: np.ndarray, sign: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The sum of the values that apply in each segment."""
-    sums, total, made = np.empty(len(done)), 0.0, 0
+@loop
+def list_factors(
+    done: np.ndarray, changes: np.ndarray, group: np.ndarray, held: np.ndarray, offset: np.ndarray, factors: np.ndarray
+) -> None:
+    """List the factors that apply after so many changes, as compressed rows.
+
+    Of each `group` of parameters one applies at a time, which is `held`. The last group has all that are no factors.
+    """
+    made, filled, none = 0, 0, len(group) - 1
+    for cell in range(len(done)):
+        for change in range(made, done[cell]):
+            on, off = changes[0, np.uint64(change)], changes[1, np.uint64(change)]
+            held[np.uint64(group[np.uint64(min(on, off))])] = on
+        for own in range(len(held) - 1):
+            factors[filled] = held[own]
+            filled += held[own] < none
+        made, offset[cell + 1] = done[cell], filled
+
+
+@loop
+def fill_rates(
+    done: np.ndarray,
+    changes: np.ndarray,
+    triggers: np.ndarray,
+    run: np.ndarray,
+    by_run: np.ndarray,
+    cell: np.ndarray,
+    by_cell: np.ndarray,
+    width: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill the rows of `out` with each segment's rate, its running integral, and the same for the multipliers alone.
+
+    `by_run` has the rate and the multiplier of each of the states' segments. `sums` is room for a number per change.
+    """
+    total = 0.0
+    for change in range(len(sums)):
+        total += triggers[np.uint64(changes[0, change])] - triggers[np.uint64(changes[1, change])]
+        sums[change] = max(total, 0.0)
+    out[1, 0] = out[3, 0] = rates = multipliers = 0.0
     for segment in range(len(done)):
-        while made < done[segment]:
-            total, made = total + sign[made] * values[parameter[made]], made + 1
-        sums[segment] = max(total, 0.0)
-    return sums
+        own = np.uint64(run[segment])
+        multiplier = by_run[1, own] * by_cell[np.uint64(cell[segment])]
+        rate = multiplier * (by_run[0, own] + (sums[np.uint64(done[segment] - 1)] if len(sums) else 0.0))
+        rates, multipliers = rates + rate * width[segment], multipliers + multiplier * width[segment]
+        out[0, segment], out[1, segment + 1], out[2, segment], out[3, segment + 1] = (
+            rate,
+            rates,
+            multiplier,
+            multipliers,
+        )
 
 
-@kernel
+@loop
 def tally_segments(
     block: np.ndarray,
     cell: np.ndarray,
     done: np.ndarray,
     duration: np.ndarray,
-    events: np.ndarray,
-    parameter: np.ndarray,
-    sign: np.ndarray,
-    n_additive: int,
-    n_blocks: int,
-) -> tuple[np.ndarray, ...]:
-    """Add up the segments' durations and events. Returns the fields of `Design` from monomial_cell to mixed_cell."""
-    weight, most, n_active, made, n_cells = np.zeros(n_additive), 1, 0, 0, 0
+    event_segment: np.ndarray,
+    changes: np.ndarray,
+    number: np.ndarray,
+    state: np.ndarray,
+    block_offset: np.ndarray,
+    mixed: np.ndarray,
+    indices: np.ndarray,
+    amounts: np.ndarray,
+) -> tuple[int, int, int, int]:
+    """Add up the segments' durations and events into the fields of a `Design`.
+
+    `number`, (cells, additive parameters), and `state`, (3, additive parameters), start as zeros. `mixed` gets the rows
+    mixed_offset, mixed_block and mixed_cell; `indices` monomial_cell, monomial_rate, monomial, mixed_rate and one to
+    work in; and `amounts` duration, count and mixed_weight. Returns how many monomials, entries, mixed events and
+    sources of those there are; -1 if the room ran out.
+    """
+    n_additive, room, weight, place, active = number.shape[1], indices.shape[1], state[0], state[1], state[2]
+    cell_of, rate_of, monomials, sources, entry_of = indices[0], indices[1], indices[2], indices[3], indices[4]
+    n_entries, n_monomials, n_mixed, n_sources, n_active, made, event = 0, 0, 0, 0, 0, 0, 0
     for segment in range(len(block)):
         for change in range(made, done[segment]):
-            if parameter[change] < n_additive:
-                n_active -= weight[parameter[change]] > 0
-                weight[parameter[change]] += sign[change]
-                n_active += weight[parameter[change]] > 0
-        made, most, n_cells = done[segment], most + n_active * (1 + events[segment]), max(n_cells, cell[segment] + 1)
-    number, weight[:] = np.zeros((n_cells, n_additive), np.int32), 0.0
-    place, active = np.zeros(n_additive, np.int64), np.zeros(n_additive, np.int64)
-    cell_of, rate_of, entry_of = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.int64)
-    monomials, durations, counts = np.empty(most, np.int32), np.empty(most), np.empty(most)
-    sources, weights = np.empty(most, np.int32), np.empty(most)
-    mixed, block_offset = np.zeros((3, events.sum() + 1), np.int64), np.zeros(n_blocks + 1, np.int64)
-    n_entries, n_monomials, n_mixed, n_sources, n_active, made = 0, 0, 0, 0, 0, 0
-    for segment in range(len(block)):
-        for change in range(made, done[segment]):
-            own = parameter[change]
-            if own < n_additive:
-                weight[own] += sign[change]
-                if weight[own] == 0:
+            on, off = np.uint32(changes[0, np.uint64(change)]), np.uint32(changes[1, np.uint64(change)])
+            if on < n_additive:
+                weight[on] += 1
+                if weight[on] == 1:
+                    active[n_active], place[on], n_active = on, n_active, n_active + 1
+            if off < n_additive:
+                weight[off] -= 1
+                if weight[off] == 0:
                     n_active -= 1
-                    active[place[own]], place[active[n_active]] = active[n_active], place[own]
-                elif weight[own] == sign[change]:
-                    active[n_active], place[own], n_active = own, n_active, n_active + 1
-        made, here, first = done[segment], cell[segment], block_offset[block[segment]]
+                    active[place[off]], place[active[n_active]] = active[n_active], place[off]
+        made, here, first = done[segment], np.uint64(cell[segment]), block_offset[np.uint64(block[segment])]
+        if n_entries + n_active > room:
+            return -1, 0, 0, 0
         for at in range(n_active):
-            own = active[at]
+            own = np.uint64(active[at])
             if number[here, own] == 0:
                 cell_of[n_monomials], rate_of[n_monomials], entry_of[n_monomials] = here, own, -1
                 n_monomials = number[here, own] = n_monomials + 1
-            entry = entry_of[number[here, own] - 1]
-            if entry < first:
-                entry = entry_of[number[here, own] - 1] = n_entries
-                monomials[entry], durations[entry], counts[entry], n_entries = number[here, own] - 1, 0, 0, entry + 1
-            durations[entry] += weight[own] * duration[segment]
+            monomial = np.uint64(number[here, own] - 1)
+            # Whether the block has this monomial already is as good as random, so both cases take the same steps.
+            is_new, spare = entry_of[monomial] < first, np.uint64(n_entries)
+            monomials[spare], amounts[0, spare], amounts[1, spare] = monomial, 0.0, 0.0
+            entry = entry_of[monomial] = n_entries if is_new else entry_of[monomial]
+            amounts[0, np.uint64(entry)] += weight[own] * duration[segment]
+            n_entries += is_new
+        block_offset[np.uint64(block[segment] + 1)] = n_entries
+        while event < len(event_segment) and event_segment[event] == segment:
+            event += 1
             if n_active == 1:
-                counts[entry] += events[segment]
-        block_offset[block[segment] + 1] = n_entries
-        for _ in range(events[segment] if n_active > 1 else 0):
+                amounts[1, entry] += 1
+                continue
+            if n_sources + n_active > room:
+                return -1, 0, 0, 0
             for at in range(n_active):
-                sources[n_sources], weights[n_sources], n_sources = active[at], weight[active[at]], n_sources + 1
+                sources[n_sources], amounts[2, n_sources], n_sources = active[at], weight[active[at]], n_sources + 1
             mixed[0, n_mixed + 1], mixed[1, n_mixed], mixed[2, n_mixed] = n_sources, block[segment], here
             n_mixed += 1
-    return (
-        cell_of[:n_monomials].copy(),
-        rate_of[:n_monomials].copy(),
-        block_offset,
-        monomials[:n_entries].copy(),
-        durations[:n_entries].copy(),
-        counts[:n_entries].copy(),
-        mixed[0, : n_mixed + 1],
-        sources[:n_sources].copy(),
-        weights[:n_sources].copy(),
-        mixed[1, :n_mixed],
-        mixed[2, :n_mixed],
-    )
+    return n_monomials, n_entries, n_mixed, n_sources

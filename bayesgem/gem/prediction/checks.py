@@ -9,9 +9,9 @@ from bayesgem.arguments import whole_number
 from bayesgem.display import Summary
 from bayesgem.gem.arrays import total_by
 from bayesgem.gem.model.average import ModelAverage
+from bayesgem.gem.model.measure import integral
 from bayesgem.gem.prediction.forecasting import replica, summarise_counts
 from bayesgem.gem.prediction.histories import Placed
-from bayesgem.gem.search.scanning import integral
 from bayesgem.messages import listed
 
 _LEVEL = 0.05

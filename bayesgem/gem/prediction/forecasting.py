@@ -15,10 +15,10 @@ from bayesgem.errors import DataWarning, InputError
 from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.model.average import ModelAverage
 from bayesgem.gem.model.label_model import INTERVAL, LabelModel, Setting
+from bayesgem.gem.model.measure import integral
 from bayesgem.gem.prediction.histories import Placed, aligned, setting_of, with_fitted_past
 from bayesgem.gem.prediction.schedules import as_log, future_of, lay_out_whole, new_streams, times_of, whole_steps
 from bayesgem.gem.prediction.simulation import Simulation, Simulator, Variant
-from bayesgem.gem.search.scanning import integral
 from bayesgem.gem.states.timeline import Timeline
 from bayesgem.messages import counted
 from bayesgem.parallel import run_tasks

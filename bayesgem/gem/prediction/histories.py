@@ -14,9 +14,9 @@ from bayesgem.gem.log.covariates import IfPresent
 from bayesgem.gem.log.event_log import EventLog
 from bayesgem.gem.log.reading import read_events
 from bayesgem.gem.model.label_model import LabelModel, Setting
-from bayesgem.gem.model.laplace import Likelihood, Point, derivatives
+from bayesgem.gem.model.laplace import Likelihood, Point
 from bayesgem.gem.model.layout import RatePath
-from bayesgem.gem.search.scanning import Measure, measure
+from bayesgem.gem.model.measure import Measure
 from bayesgem.gem.states.timeline import lay_out
 from bayesgem.messages import counted, listed, quoted, suggestion
 
@@ -133,19 +133,12 @@ class Placed:
     def point(self) -> Point:
         if self._is_at_home:
             return self.model.anchor.point
-        return Likelihood.of(self.layout.design(self.layout.durations(self.parts)), self.model.structure.frailty).at(
-            self.values
-        )
-
-    def rates(self, level: np.ndarray) -> np.ndarray:
-        """The rate in each segment but for the period, given a multiplier per block."""
-        factors = self.layout.factors(self.point.likelihood.design, self.values)
-        return factors * self.layout.additive(self.values) * level[self.layout.blocks.span_block[self.layout.path.span]]
+        design = self.layout.design(self.layout.ruler(self.parts))
+        return Likelihood.of(design, self.model.structure.frailty).at(self.values)
 
     def measure(self, level: np.ndarray) -> Measure:
-        return measure(
-            self.layout.path, self.rates(level) * self.setting.timeline.tick, self.layout.blocks.clock, self.parts
-        )
+        """The rate, given a multiplier per block."""
+        return self.layout.measures(self.layout.ruler(self.parts), self.values, level)[0]
 
     def latest_levels(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the shape of each stream's multiplier at its end."""
@@ -208,6 +201,6 @@ class Placed:
         """The share of each stream's expected events that each parameter takes part in."""
         design, n_streams = self.point.likelihood.design, self.setting.timeline.n_streams
         stream, shares = owners(design.stream_offset), np.zeros((n_streams, design.n_parameters))
-        by_stream = derivatives(design, self.values, self.point.products, np.ones(len(stream)), stream)[3]
+        by_stream = self.point.given(np.ones(len(stream)), stream)[3]
         shares[: len(by_stream)] = by_stream
         return shares / np.maximum(total_by(stream, self.point.expected, n_streams), 1e-300)[:, None]

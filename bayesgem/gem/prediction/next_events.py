@@ -8,10 +8,10 @@ import pandas as pd
 
 from bayesgem.gem.arrays import owners
 from bayesgem.gem.model.average import ModelAverage
+from bayesgem.gem.model.measure import integral
 from bayesgem.gem.prediction.forecasting import still_open
 from bayesgem.gem.prediction.histories import Placed, aligned, setting_of, with_fitted_past
 from bayesgem.gem.prediction.schedules import future_of, whole_steps
-from bayesgem.gem.search.scanning import integral
 
 _WAITS = 240
 # Streams times waits times labels in one block of work.

@@ -59,7 +59,7 @@ def intensity(average: ModelAverage, effect: str, stream: Any = None) -> pd.Data
     timeline = lay_out(log.select(name), like=fitted.conventions)
     placed = Placed(average.selected[effect], replace(average.setting, timeline=timeline))
     path, clock = placed.layout.path, placed.layout.blocks.clock
-    rate = placed.rates(placed.point.smoothed.mean)
+    rate = placed.measure(placed.point.smoothed.mean).height / timeline.tick
     if clock is not None and placed.parts is not None:
         path = _cut_by_part(path, clock)
         rate = rate[path.state] * placed.parts[clock.part_of(path.start + (path.end - path.start + 1) // 2, path.span)]

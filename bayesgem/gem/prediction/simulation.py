@@ -126,11 +126,19 @@ class Simulator:
         fixed, level = self._covariate_multipliers(streams, level.shape), np.array(level, np.float64, order="C")
         draws = kernel.Draws(model, values, fixed, level, cache_code, cache_row, cache_rate, recent)
         stage = self._stage(streams, is_open, max_events, attempts, keep_events)
-        room, is_full, state = min(np.max(max_events), _ROOM // level.shape[2]) + 1, True, rng.bit_generator.state
-        while is_full:
+        n_labels, state, n_kept = level.shape[2], rng.bit_generator.state, -1
+        per_label, n_events = min(np.max(max_events), _ROOM // n_labels) + 1, _ROOM * keep_events
+        width = n_labels + len(wiring.input_kind) + 2 * len(wiring.piece_lower)
+        while n_kept < 0:
+            room = kernel.Room(
+                *(np.zeros(level.shape, np.int32), np.zeros((*level.shape[:2], 2)), np.empty((n_events, 3))),
+                *(np.empty((n_labels, per_label)), np.zeros((n_labels, len(wiring.run_edges))), np.empty(_MAX_RECENT)),
+                *(np.zeros((7, width), np.int64), np.zeros((14, width))),
+            )
             # The same random numbers again, so that long runs are no less likely for having needed more room.
-            rng.bit_generator.state, made, room = state, np.empty((level.shape[2], room)), 4 * room
-            counts, ends, events, is_full = kernel.simulate_runs(wiring, stage, draws, made, _LookUp(look_up), rng)
+            rng.bit_generator.state, per_label, n_events = state, 4 * per_label, 4 * n_events
+            n_kept = kernel.simulate_runs(wiring, stage, draws, room, _LookUp(look_up), rng)
+        counts, ends, events = room.counts, room.ends, room.kept[:n_kept].copy()
         if failures:
             raise failures[0]
         draw, stream = np.divmod(events[:, 0].astype(np.int64), max(level.shape[1], 1))
@@ -170,7 +178,8 @@ class Simulator:
         cycle = self.cycle or Cycle(np.inf, 0.0, np.zeros(1, np.int64))
         edges = np.flatnonzero(np.diff(cycle.slot_part, prepend=-1, append=-1))
         wiring = kernel.Wiring(
-            *(running(n_inputs), kind, cause, np.array(delays, float), running(sizes), lower.copy(), upper.copy()),
+            *(running(n_inputs), n_inputs.cumsum() - np.bincount(owner[kind == kernel.SEQUEL], minlength=len(models))),
+            *(kind, cause, np.array(delays, float), running(sizes), lower.copy(), upper.copy()),
             *(np.array([piece[2] for piece in pieces], np.int64), background, first_part, listens),
             frailty=np.array([own[0].structure.frailty or (1.0, 0.0) for own in self.variants], float),
             lattice=np.array([(*timeline.edges_of(label), self._moment(label)) for label in labels], float),
@@ -221,7 +230,7 @@ class Simulator:
                 ]
                 found.append((kernel.AGE if profile.kind == "age" else kernel.DRIFT, structure.effect, pieces))
             column += profile.size
-        return found
+        return sorted(found, key=lambda own: own[0] == kernel.SEQUEL)
 
     def _covariate_multipliers(self, streams: slice, shape: tuple[int, ...]) -> np.ndarray:
         fixed, covariates = np.ones(shape), self.timeline.log.covariates.iloc[streams]

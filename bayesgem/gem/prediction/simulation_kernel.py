@@ -11,13 +11,13 @@ for the state's rates: that is how summaries written in Python, and tables with 
 at compiled speed.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesgem.compiled import kernel
-from bayesgem.gem.model.sweep import scrambled
+from bayesgem.compiled import inner, loop
 from bayesgem.gem.states.coincidence import Coincidence
 
 # The kinds of input: those of `KINDS`, a table's parent, a parent under the user's summary, and the two clocks.
@@ -32,6 +32,7 @@ class Wiring(NamedTuple):
     """All models of all labels. A model has inputs, and an input has pieces of delay; both are compressed rows."""
 
     input_offset: np.ndarray
+    first_sequel: np.ndarray  # (models,)
     input_kind: np.ndarray
     input_cause: np.ndarray
     input_delay: np.ndarray
@@ -83,78 +84,123 @@ class Draws(NamedTuple):
     recent: np.ndarray  # where a new state's pieces, or its parents' inputs in order of time, are handed over
 
 
-@kernel
+class Room(NamedTuple):
+    """The results of `simulate_runs`, and the zeros that it works in."""
+
+    counts: np.ndarray  # (draws, streams, labels)
+    ends: np.ndarray  # (draws, streams, 2): each run's end, and whether the cap was its cause
+    kept: np.ndarray  # (events, 3): run, tick and label
+    made: np.ndarray  # (labels, events): the ticks of one run
+    area: np.ndarray  # (labels, runs + 1): the integral of the period's multipliers up to each run
+    order: np.ndarray  # the ticks of `Draws.recent`
+    integers: np.ndarray  # (7, the number of labels, inputs and bounds of pieces)
+    floats: np.ndarray  # (14, as many)
+
+
+@inner
+def _scrambled(number: int) -> int:
+    """A hash whose bits all look random, so that sums of hashes tell sets apart."""
+    code = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
+    code = (code ^ (code >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.int64(code ^ (code >> np.uint64(27)))  # type: ignore[return-value]
+
+
+@inner
+def _area_up_to(area: np.ndarray, edges: np.ndarray, slot_run: np.ndarray, slots: float) -> float:
+    """The integral of the period's multipliers up to a position."""
+    cycles = np.floor(slots / edges[-1])
+    slot = max(slots - cycles * edges[-1], 0.0)
+    run = slot_run[int(slot)]
+    return (
+        cycles * area[-1]
+        + area[run]
+        + (slot - edges[run]) * (area[run + 1] - area[run]) / (edges[run + 1] - edges[run])
+    )
+
+
+@inner
+def _slots_until(area: np.ndarray, edges: np.ndarray, reached: float) -> float:
+    """The position at which that integral reaches some value."""
+    cycles, run, n_left = np.floor(reached / area[-1]), 0, len(area) - 1
+    reached -= cycles * area[-1]
+    while n_left > 1:
+        run, n_left = run + (n_left >> 1) * (area[run + (n_left >> 1)] <= reached), n_left - (n_left >> 1)
+    share = (reached - area[run]) / (area[run + 1] - area[run])
+    return cycles * edges[-1] + edges[run] + share * (edges[run + 1] - edges[run])
+
+
+@inner
+def _blocks_kept(renewal: float, rng: np.random.Generator) -> float:
+    """For how many further blocks a multiplier is not renewed, which is geometric."""
+    return np.floor(-rng.standard_exponential() / math.log1p(-renewal))
+
+
+@loop
 def simulate_runs(
     wiring: Wiring,
     stage: Stage,
     draws: Draws,
-    made: np.ndarray,
+    room: Room,
     look_up: Callable[[int, int, int], int],
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """Simulate each stream once per draw. `made` is room for one run's events, (labels, events).
+) -> int:
+    """Simulate each stream once per draw. Returns how many events were kept, or -1 if the room ran out.
 
-    Returns the counts (draws, streams, labels); each run's end (draws, streams, 2) with whether the cap was its
-    cause; the events' run, tick and label, if they are kept; and whether the room ran out, which voids the rest.
-    `look_up(model, size, slot)` fills a slot of the cache. The inner functions take no slices of arrays, as counting
-    references to those would take most of the time.
+    `look_up(model, size, slot)` fills a slot of the cache. Numba copies an inner function to wherever it is called, so
+    the long ones are called from one place.
     """
-    input_offset, kinds, causes, delays, piece_offset, lowers, uppers, columns, background, first_part = wiring[:10]
-    listens, frailty, lattice, closing, ties, edges, run_part, slot_run, speed, block, rounded = wiring[10:]
-    history_offset, history, span_offset, spans, streams, forced_delay, forced_label, is_blocked, max_events = stage[:9]
+    input_offset, first_sequel, kinds, causes, delays, piece_offset, lowers, uppers, columns, background = wiring[:10]
+    first_part, listens, frailty, lattice, closing, ties, edges, run_part, slot_run, speed, block, rounded = wiring[10:]
+    history_offset, history, span_offset, spans, streams, forced_delay, forced_label = stage[:7]
+    is_blocked, max_events, attempts, keep_events = stage[7:]
     model_of, values, fixed, first_level, cache_code, cache_row, cache_rate, recent = draws
+    counts, ends, kept, made, area, order, integers, floats = room
     (n_draws, n_streams, n_labels), (group, joint_share, seat, is_single), n_slots = fixed.shape, ties, edges[-1]
-    counts, ends = np.zeros((n_draws, n_streams, n_labels), np.int32), np.zeros((n_draws, n_streams, 2))
-    kept, n_kept = np.empty((1024, 3)), 0
     # Per label: its model; its events in all and in the history; and when its multiplier, its rate, its next event and
     # the end of its rest after the last one are due.
-    model, size, past, base = np.zeros((4, n_labels), np.int64)
-    level, renews, rates, changes, fires, rests, joint, by_seat = np.zeros((8, n_labels))
+    model, size, past, base = integers[0], integers[1], integers[2], integers[3]
+    level, renews, rates, changes = floats[0], floats[1], floats[2], floats[3]
+    fires, rests, joint, by_seat = floats[4], floats[5], floats[6], floats[7]
+    sequels, sequel_ends = floats[12], floats[13]
     # Per input: its sum, factor or open piece, until when that holds, and what it has seen of its cause.
-    value, expires, latest = np.zeros((3, len(kinds)))
-    seen, visible, current = np.zeros((3, len(kinds)), np.int64)
-    passed, area, order = np.zeros((len(lowers), 2), np.int64), np.zeros((n_labels, len(edges))), np.empty(len(recent))
+    value, expires, latest, seen, current = floats[8], floats[9], floats[10], integers[4], integers[5]
+    # Per bound of a piece, and then per input for the delay 0: the events that are so old, and when the next one is.
+    passed, due, n_bounds, n_kept = integers[6], floats[11], 2 * len(lowers), 0
 
     def onset(own: int, index: int, step: float, edge: float) -> float:
         """When an event of an input's cause starts to act, as in `Timeline.onsets`."""
         cause = causes[own]
-        if index >= size[cause]:
-            return np.inf
         tick = history[base[cause] + index] if index < past[cause] else made[cause, index - past[cause]]
         tick += delays[own]
         return edge + step * np.ceil((tick - edge) / step - 1e-9) if step > 0 else tick
 
-    def advanced(own: int, index: int, delay: float, now: float, step: float, edge: float) -> int:
-        """How many of an input's events are at least `delay` old, from an earlier such count, or -1 for none."""
-        if index < 0:
-            index, above = 0, size[causes[own]]
-            while index < above:
-                middle = (index + above) // 2
-                index, above = (middle + 1, above) if onset(own, middle, step, edge) + delay <= now else (index, middle)
-        while onset(own, index, step, edge) + delay <= now:
-            index += 1
-        return index
-
     def renew_input(own: int, draw: int, now: float, origin: float, step: float, edge: float) -> None:
         """Find a trigger's sum, a factor, or a parent's open piece or -1. `origin` is where a clock starts."""
         kind, soonest, first, last = kinds[own], np.inf, piece_offset[own], piece_offset[own + 1]
+        is_sum, is_fresh = (kind == TRIGGER) | (kind == SUMMARISED), seen[own] < 0
         seen[own], value[own] = size[causes[own]], 0.0 if kind == TRIGGER else -1.0 if kind == PARENT else 1.0
-        if kind in (TRIGGER, SUMMARISED):
-            for piece in range(first, last):
-                for side in range(2):
-                    delay = uppers[piece] if side else lowers[piece]
-                    passed[piece, side] = advanced(own, passed[piece, side], delay, now, step, edge)
-                    soonest = min(soonest, onset(own, passed[piece, side], step, edge) + delay)
-                value[own] += (passed[piece, 0] - passed[piece, 1]) * values[draw, columns[piece]]
-        else:
-            if kind < AGE:
-                visible[own] = advanced(own, visible[own], 0.0, now, step, edge)
-                soonest = onset(own, visible[own], step, edge)
-                origin = onset(own, visible[own] - 1, step, edge) if visible[own] else -np.inf
-            piece = last if origin == -np.inf else current[own] if origin == latest[own] else first
+        for bound in range(
+            2 * first if is_sum else n_bounds + own, 2 * last if is_sum else n_bounds + own + (kind < AGE)
+        ):
+            if is_fresh or not now < due[bound] < np.inf:
+                delay = (uppers[bound >> 1] if bound & 1 else lowers[bound >> 1]) if is_sum else 0.0
+                low, high, due[bound] = 0 if is_fresh else passed[bound], seen[own], np.inf
+                while low < high:
+                    probe = (low + high) >> 1 if is_fresh else low
+                    tick = onset(own, probe, step, edge) + delay
+                    if tick <= now:
+                        low, latest[own], current[own] = probe + 1, tick, first
+                    else:
+                        high, due[bound] = probe, tick
+                passed[bound] = low
+            soonest = min(soonest, due[bound])
+            if is_sum and bound & 1:
+                value[own] += (passed[bound - 1] - passed[bound]) * values[draw, columns[bound >> 1]]
+        if not is_sum and (kind >= AGE or latest[own] > -np.inf):
+            piece, origin = current[own], latest[own] if kind < AGE else origin
             while piece < last and now >= origin + uppers[piece]:
                 piece += 1
-            latest[own], current[own] = origin, piece
+            current[own] = piece
             if piece < last and now >= origin + lowers[piece]:
                 value[own] = piece if kind == PARENT else values[draw, columns[piece]]
                 soonest = min(soonest, origin + uppers[piece])
@@ -169,14 +215,16 @@ def simulate_runs(
             piece = piece_offset[source]
             if kinds[source] == PARENT and value[source] >= 0:
                 recent[n_recent], n_recent = int(value[source]), n_recent + 1
-            for index in range(passed[piece, 1], passed[piece, 0]) if kinds[source] == SUMMARISED else range(0):
+            if kinds[source] != SUMMARISED:
+                continue
+            for index in range(passed[2 * piece + 1], passed[2 * piece]):
                 place, n_recent, tick = min(n_recent, len(recent) - 1), n_recent + 1, onset(source, index, step, edge)
                 while place > 0 and order[place - 1] > tick:
                     order[place], recent[place], place = order[place - 1], recent[place - 1], place - 1
                 order[place], recent[place] = tick, piece
-        code = scrambled(model[label])
+        code = _scrambled(model[label])
         for place in range(min(n_recent, len(recent))):
-            code = scrambled(code + recent[place])
+            code = _scrambled(code + recent[place])
         row = code & (len(cache_code) - 1)
         if cache_code[row] != code and look_up(model[label], n_recent, row):
             return np.nan
@@ -187,50 +235,38 @@ def simulate_runs(
         column = first_part[model[label]]
         return values[draw, column + run_part[slot_run[int(slot)]]] if column >= 0 else 1.0
 
-    def area_up_to(label: int, draw: int, slot: float) -> float:
-        """The integral of the period's multipliers over the slots of one period."""
-        run = slot_run[int(slot)]
-        return area[label, run] + (slot - edges[run]) * part_multiplier(label, draw, slot)
-
-    def slots_until(label: int, slot: float, reached: float) -> float:
-        """How long after a slot that integral has reached some value."""
-        cycles, run = np.floor(reached / area[label, -1]), 0
-        reached -= cycles * area[label, -1]
-        while run < len(run_part) - 1 and area[label, run + 1] <= reached:
-            run += 1
-        share = (reached - area[label, run]) / (area[label, run + 1] - area[label, run])
-        return cycles * n_slots + edges[run] + share * (edges[run + 1] - edges[run]) - slot
-
     def plain_rate(label: int, draw: int, stream: int, now: float, step: float, edge: float) -> float:
         """A label's rate but for the period. `changes` gets the time until which that holds."""
         birth, anchor = streams[stream, 0], streams[stream, 1]
         if renews[label] <= now:
             level[label] = rng.standard_gamma(frailty[label, 0]) / frailty[label, 0]
-            renews[label] = birth + (np.floor((now - birth) / block + 1e-9) + rng.geometric(frailty[label, 1])) * block
+            renews[label] = (
+                birth + (np.floor((now - birth) / block + 1e-9) + 1 + _blocks_kept(frailty[label, 1], rng)) * block
+            )
         added, product, change = 0.0, level[label] * fixed[draw, stream, label], renews[label]
-        newest, sequel, sequel_change = -np.inf, 1.0, np.inf
-        for source in range(input_offset[model[label]], input_offset[model[label] + 1]):
+        # Every label can end a sequel, so those inputs are many. They come last, and are mostly left as they are.
+        own, is_stale = model[label], sequel_ends[label] <= now
+        newest, sequel, sequel_end, arrival = -np.inf, 1.0, np.inf, np.inf
+        for source in range(input_offset[own], input_offset[own + 1] if is_stale else first_sequel[own]):
             kind = kinds[source]
-            if seen[source] != size[causes[source]] or expires[source] <= now:
+            if expires[source] <= now or (is_stale and seen[source] != size[causes[source]]):
                 renew_input(source, draw, now, birth if kind == AGE else anchor, step, edge)
-            if kind == SEQUEL and (step == 0 and delays[source] == 0):
-                # Only the newest cause's sequel is running, so the others' cuts are of no concern.
-                if latest[source] >= newest:
-                    sequel_change = min(sequel_change, expires[source]) if latest[source] == newest else expires[source]
-                if visible[source] < seen[source]:
-                    change = min(change, expires[source])
-            else:
+            if kind != SEQUEL:
                 change = min(change, expires[source])
-            if kind == TRIGGER:
-                added += value[source]
-            elif kind == SEQUEL and latest[source] >= newest:
-                newest, sequel = latest[source], value[source] * (sequel if latest[source] == newest else 1.0)
-            elif kind == FACTOR or kind >= AGE:
-                product *= value[source]
-        column, changes[label] = background[model[label]], min(change, sequel_change)
-        return (
-            (added + (values[draw, column] if column >= 0 else state_rate(label, draw, step, edge))) * product * sequel
-        )
+                added += value[source] if kind == TRIGGER else 0.0
+                product *= value[source] if (kind == FACTOR) | (kind >= AGE) else 1.0
+                continue
+            arrival = min(arrival, due[n_bounds + source])
+            if latest[source] >= newest:
+                # Only the newest cause's sequel is running, so the others' cuts are of no concern.
+                is_tied, newest = latest[source] == newest, latest[source]
+                sequel = value[source] * (sequel if is_tied else 1.0)
+                sequel_end = min(expires[source], sequel_end if is_tied else np.inf)
+        if is_stale:
+            sequels[label], sequel_ends[label] = sequel, min(sequel_end, arrival)
+        column, changes[label] = background[own], min(change, sequel_ends[label])
+        base_rate = values[draw, column] if column >= 0 else state_rate(label, draw, step, edge)
+        return (added + base_rate) * product * sequels[label]
 
     def renew_rate(label: int, draw: int, stream: int, now: float, slot: float) -> None:
         """Bring a label's rate up to date, and draw its next event."""
@@ -240,31 +276,38 @@ def simulate_runs(
         change, is_periodic = changes[label], first_part[model[label]] >= 0
         if lattice[label, 2] != ANY_TIME:
             opening, width = edge + step * np.floor((now - edge) / step + 1e-9), 1.0 if rounded else 1e-6 * step
-            weight, due = step, opening + (step - width) * (lattice[label, 2] == AT_END)
+            weight, moment = step, opening + (step - width) * (lattice[label, 2] == AT_END)
             if is_periodic:
-                first = (slot + (opening - now) * speed) % n_slots
-                cycles, last = divmod(first + step * speed, n_slots)
+                first = slot + (opening - now) * speed
                 weight = (
-                    cycles * area[label, -1] + area_up_to(label, draw, last) - area_up_to(label, draw, first)
+                    _area_up_to(area[label], edges, slot_run, first + step * speed)
+                    - _area_up_to(area[label], edges, slot_run, first)
                 ) / speed
-            change = min(change, due if now < due else due + width if now < due + width else opening + step)
-            rate, is_periodic = rate * weight / width * (due <= now < due + width), False
+            change = min(change, moment if now < moment else moment + width if now < moment + width else opening + step)
+            rate, is_periodic = rate * weight / width * (moment <= now < moment + width), False
         chance = rate * width * (part_multiplier(label, draw, slot) if is_periodic else 1.0)
         if now < rests[label]:
             rate, change = 0.0, min(change, rests[label])
         elif is_single[label] and chance > 1 - _SURE:
             # At most one event in a step, with the probability that keeps the mean.
-            rate *= -np.log1p(-min(chance, _SURE)) / chance
+            rate *= -math.log1p(-min(chance, _SURE)) / chance
             if is_periodic:
-                change = min(change, edge + width * (np.floor((now - edge) / width + 1e-9) + 1))
+                # That probability holds for the steps of this part of the period.
+                last = now + (edges[slot_run[int(slot)] + 1] - slot) / speed
+                change = min(
+                    change,
+                    edge + width * max(np.floor((now - edge) / width + 1e-9) + 1, np.floor((last - edge) / width)),
+                )
         rates[label], changes[label], fires[label] = rate, change, np.inf
         if rate > 0:
             wait = rng.standard_exponential() / rate
             if is_periodic:
-                most = wait * speed < area[label, -1] * np.ceil((change - now) * speed / n_slots)
-                wait = (
-                    slots_until(label, slot, area_up_to(label, draw, slot) + wait * speed) / speed if most else np.inf
+                # Mostly the rate changes first, and then the integral need not be inverted.
+                reached = _area_up_to(area[label], edges, slot_run, slot) + wait * speed
+                is_late = change < np.inf and reached > _area_up_to(
+                    area[label], edges, slot_run, slot + (change - now) * speed
                 )
+                wait = np.inf if is_late else (_slots_until(area[label], edges, reached) - slot) / speed
             fires[label] = now + max(wait, 0.0)
 
     def choose_visitors(label: int, draw: int, slot: float) -> None:
@@ -292,14 +335,13 @@ def simulate_runs(
             base[label] = history_offset[stream * n_labels + label]
             size[label] = past[label] = history_offset[stream * n_labels + label + 1] - base[label]
             level[label], renews[label], changes[label] = first_level[draw, stream, label], np.inf, now
-            rests[label] = -np.inf
+            rests[label] = sequel_ends[label] = -np.inf
             if frailty[label, 1] > 0:
-                n_blocks = np.ceil((now - birth) / block - 1e-9) + rng.geometric(frailty[label, 1]) - 1
-                renews[label] = birth + n_blocks * block
+                renews[label] = (
+                    birth + (np.ceil((now - birth) / block - 1e-9) + _blocks_kept(frailty[label, 1], rng)) * block
+                )
             for source in range(input_offset[model[label]], input_offset[model[label] + 1]):
-                seen[source], visible[source], latest[source] = -1, -1, np.nan
-                for piece in range(piece_offset[source], piece_offset[source + 1]):
-                    passed[piece, 0] = passed[piece, 1] = -1
+                seen[source], latest[source], current[source] = -1, -np.inf, piece_offset[source]
 
     def record(label: int, stream: int, now: float, earliest: float, is_forced: bool) -> float:
         """Make an event, and return its tick."""
@@ -314,7 +356,7 @@ def simulate_runs(
         size[label] += 1
         for other in range(n_labels):
             if listens[model[other], label]:
-                changes[other] = now
+                changes[other] = sequel_ends[other] = now
         return tick
 
     for draw in range(n_draws):
@@ -328,16 +370,15 @@ def simulate_runs(
             span, last_span = span_offset[stream], span_offset[stream + 1]
             now = zero = spans[span, 0] if span < last_span else np.inf
             close, n_made, forced, is_capped = np.inf if rng.random() < streams[stream, 2] else now, 0, 0, False
-            if now < close:
+            is_running = now < close
+            if is_running:
                 begin_run(stream, draw, now)
-            else:
-                size[:] = past
             while now < close:
                 label, when = 0, np.inf
                 for other in range(n_labels):
-                    soonest = -np.inf if changes[other] <= now else min(changes[other], fires[other])
-                    if soonest < when:
-                        label, when = other, soonest
+                    change, fire = changes[np.uint64(other)], fires[np.uint64(other)]
+                    soonest = -np.inf if change <= now else change if change < fire else fire
+                    label, when = other if soonest < when else label, soonest if soonest < when else when
                 stop = min(spans[span, 1], close)
                 is_forced = forced < len(forced_delay) and zero + forced_delay[forced] <= min(when, stop)
                 if is_forced:
@@ -346,15 +387,16 @@ def simulate_runs(
                     span += 1
                     if span == last_span:
                         break
-                    now = changes[:] = spans[span, 0]
+                    for other in range(n_labels):
+                        now = changes[other] = spans[span, 0]
                     continue
                 now = max(now, when)
                 slot = (now - spans[span, 0]) * speed + spans[span, 2]
                 slot = max(slot - n_slots * np.floor(slot / n_slots), 0.0)
                 if changes[label] <= now and not is_forced:
                     renew_rate(label, draw, stream, now, slot)
-                    if np.isnan(rates[label]):
-                        return counts, ends, kept[:0], False
+                    if math.isnan(rates[label]):
+                        return 0
                     continue
 
                 if not is_forced:
@@ -367,7 +409,7 @@ def simulate_runs(
                         close, is_capped = now, True
                         break
                     if size[cause] - past[cause] == made.shape[1]:
-                        return counts, ends, kept[:0], True
+                        return -1
                     tick, n_made = record(cause, stream, now, spans[span, 0] + 1 - is_forced, is_forced), n_made + 1
                     if closing[cause] > 0 and rng.random() < closing[cause]:
                         # What is tied with the closing event can still happen, but for a second one of its own.
@@ -377,19 +419,15 @@ def simulate_runs(
                             np.inf,
                             now,
                         )
-            if is_capped and attempt < stage.attempts:
+            if is_capped and attempt < attempts:
                 attempt += 1
                 continue
-            if stage.keep_events and n_kept + n_made > len(kept):
-                kept = np.concatenate((kept, np.empty((n_kept + n_made, 3))))
-            for label in range(n_labels):
-                counts[draw, stream, label] = size[label] - past[label]
-                for index in range(counts[draw, stream, label] * stage.keep_events):
-                    kept[n_kept, 0], kept[n_kept, 1], kept[n_kept, 2] = (
-                        draw * n_streams + stream,
-                        made[label, index],
-                        label,
-                    )
+            if keep_events and n_kept + n_made > len(kept):
+                return -1
+            for label in range(n_labels * is_running):
+                counts[draw, stream, label], run = size[label] - past[label], draw * n_streams + stream
+                for index in range(counts[draw, stream, label] * keep_events):
+                    kept[n_kept, 0], kept[n_kept, 1], kept[n_kept, 2] = run, made[label, index], label
                     n_kept += 1
             ends[draw, stream, 0], ends[draw, stream, 1], stream, attempt = close, is_capped, stream + 1, 1
-    return counts, ends, kept[:n_kept], False
+    return n_kept

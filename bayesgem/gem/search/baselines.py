@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dposv
 
 from bayesgem.gem.arrays import owners, running, total_by
 from bayesgem.gem.model.frailty import log_survival
@@ -15,7 +16,7 @@ from bayesgem.gem.search.moves import Move
 from bayesgem.gem.search.partitions import CUT, best_pieces, refined
 from bayesgem.gem.search.scanning import expected_by_delay, observed_by_delay
 
-_EVEN_BINS = 32
+_EVEN_BINS, _FEWEST_STEPS = 32, 8
 _QUANTILES = 4
 # A trend's coefficients have about this prior variance, in units of the information that one event gives.
 _HIGHEST_DEGREE, _TREND_VARIANCE = 3, 0.1
@@ -171,18 +172,29 @@ def _trends(kind: str, cuts: np.ndarray, count: np.ndarray, expected: np.ndarray
     coefficients = np.array([np.log((count.sum() + 0.5) / (expected.sum() + 0.5))])
     for degree in range(1, min(_HIGHEST_DEGREE, len(count) // 2 - 1) + 1):
         basis, coefficients = trend_basis(len(count), degree), np.append(coefficients, 0.0)
+        ridge = np.diag([1e-6, *[1.0] * degree])
         for _ in range(6):
             mean = expected * np.exp(basis @ coefficients)
-            ridge = np.append(1e-6, np.ones(degree))
-            step = np.linalg.solve(
-                basis.T * mean @ basis + np.diag(ridge), (count - mean) @ basis - ridge * coefficients
-            )
-            coefficients += step / max(np.abs(step).max(), 1)
+            step = dposv(basis.T * mean @ basis + ridge, (count - mean) @ basis - ridge @ coefficients)[1]
+            coefficients += step / max(longest := np.abs(step).max(), 1)
+            if longest < 0.03:
+                break
         profile = Profile(kind, kind, tuple(cuts.tolist()), 1.0, tuple(coefficients[1:].tolist()))
-        # The multipliers must stay as free as the trend is uncertain.
-        options = np.append(CONCENTRATIONS[2 * count.mean() > CONCENTRATIONS], 2 * count.mean() + 1)
-        scaled = expected * (count.sum() + 0.5) / (expected @ profile.centre + 0.5)
-        yield profile._replace(concentration=float(options[_gains(count, scaled, options, profile.centre).argmax()]))
+        # Each step cuts every stream once more. So steps are joined in pairs, if that loses less than a nat.
+        coarse, seen, due = profile, count, expected
+        while len(seen) % 2 == 0 and len(seen) >= 2 * _FEWEST_STEPS:
+            joined, fine = seen[::2] + seen[1::2], np.log(coarse.centre)
+            if joined @ (fine[::2] - fine[1::2]) ** 2 / 8 > 1:
+                break
+            coarse, seen, due = coarse._replace(cuts=coarse.cuts[1::2]), joined, due[::2] + due[1::2]
+        yield _with_concentration(coarse, seen, due)
+
+
+def _with_concentration(profile: Profile, count: np.ndarray, expected: np.ndarray) -> Profile:
+    """The multipliers must stay as free as the trend is uncertain."""
+    options = np.append(CONCENTRATIONS[2 * count.mean() > CONCENTRATIONS], 2 * count.mean() + 1)
+    scaled = expected * (count.sum() + 0.5) / (expected @ (centre := profile.centre) + 0.5)
+    return profile._replace(concentration=float(options[_gains(count, scaled, options, centre).argmax()]))
 
 
 def _gains(

@@ -11,11 +11,11 @@ from scipy.special import gammaln, logit
 
 from bayesgem.gem.model.laplace import Likelihood, Mode, Point, find_mode
 from bayesgem.gem.model.layout import EventHistory, RatePath, StreamBlocks
+from bayesgem.gem.model.measure import Measure
 from bayesgem.gem.model.priors import RatePrior
 from bayesgem.gem.model.stand_ins import stand_in_priors, typical_events
 from bayesgem.gem.model.structure import Frailty, Structure
-from bayesgem.gem.search.scanning import Measure, measure
-from bayesgem.gem.states.paths import Path
+from bayesgem.gem.states.cycle import Ruler
 from bayesgem.gem.states.summaries import Summary
 
 # Multipliers are Gamma(a, a) for an a of this grid, from wildly uneven to within a tenth of each other.
@@ -55,8 +55,9 @@ class LabelData:
     activity: np.ndarray | None = None
     may_renew: bool = True
 
-    def typical_events(self, cause: str) -> float:
-        return typical_events(self.blocks.timeline, cause, self.effect)
+    @cached_property
+    def typical_events(self) -> np.ndarray:
+        return typical_events(self.blocks.timeline, self.effect)
 
     def log_odds(self, kind: str) -> float:
         return float(logit(self.baselines[kind]))
@@ -87,6 +88,7 @@ class Candidate:
     structure: Structure
     layout: RatePath
     parts: np.ndarray | None
+    ruler: Ruler
     mode: Mode
     log_share: np.ndarray
 
@@ -126,31 +128,23 @@ class Candidate:
         return load - np.divide(load, self.point.values, out=np.zeros(len(load)), where=is_factor)
 
     @cached_property
-    def multipliers(self) -> np.ndarray:
-        """Per segment, everything that multiplies the additive rate, but for the period."""
-        by_span = self.point.smoothed.mean[self.data.blocks.span_block]
-        return self.layout.factors(self.point.likelihood.design, self.point.values) * by_span[self.layout.path.span]
+    def measures(self) -> tuple[Measure, Measure]:
+        return self.layout.measures(self.ruler, self.point.values, self.point.smoothed.mean)
 
-    @cached_property
-    def additive(self) -> np.ndarray:
-        return self.layout.additive(self.point.values)
+    @property
+    def rate_measure(self) -> Measure:
+        return self.measures[0]
+
+    @property
+    def factor_measure(self) -> Measure:
+        """Everything that multiplies the additive rate."""
+        return self.measures[1]
 
     @cached_property
     def event_weights(self) -> np.ndarray:
-        return 1 / self.additive[self.layout.event_segment]
-
-    @cached_property
-    def rate_measure(self) -> Measure:
-        height = self.multipliers * self.additive * self.data.blocks.timeline.tick
-        return measure(self.layout.path, height, self.data.blocks.clock, self.parts)
-
-    @cached_property
-    def factor_measure(self) -> Measure:
-        path = self.layout.path
-        first = np.flatnonzero(np.diff(path.state, prepend=-1) | np.diff(path.span, prepend=-1))
-        joined = Path(path.start[first], path.end[np.append(first[1:], 0) - 1], path.span[first], path.state[first])
-        height = self.multipliers[first] * self.data.blocks.timeline.tick
-        return measure(joined, height, self.data.blocks.clock, self.parts)
+        """One over the additive rate at each event."""
+        at = self.layout.event_segment
+        return self.factor_measure.height[at] / self.rate_measure.height[at]
 
     def nulled(self, columns: list[int]) -> np.ndarray:
         """The values, with some triggers at 0 and some factors at 1."""
@@ -193,7 +187,8 @@ def fit_candidate(data: LabelData, start: State, tolerance: float = 0.05) -> Can
     """Fit a structure from some starting values, and choose its frailty anew."""
     structure, known, parts, follows = start
     layout = RatePath(data.blocks, data.history, structure, data.summary)
-    design, n_states = layout.design(layout.durations(parts)), len(layout.state_names)
+    ruler = layout.ruler(parts)
+    design, n_states = layout.design(ruler), len(layout.state_names)
     likelihood = Likelihood.of(design, structure.frailty, data.activity if follows else None)
     overall = data.prior.overall_rate
     point = likelihood.at(
@@ -209,7 +204,7 @@ def fit_candidate(data: LabelData, start: State, tolerance: float = 0.05) -> Can
     point = rough if likelihood is rough.likelihood else likelihood.at(rough.values)
     shape, rate, log_share = stand_in_priors(data.prior, layout, rough)
     mode = find_mode(point, shape, rate, tolerance=tolerance)
-    return Candidate(data, replace(structure, frailty=likelihood.frailty), layout, parts, mode, log_share)
+    return Candidate(data, replace(structure, frailty=likelihood.frailty), layout, parts, ruler, mode, log_share)
 
 
 def period_score(count: np.ndarray, parts: np.ndarray, a: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import expit, gammaln
 
 from bayesgem.gem.model.structure import KINDS, Structure
 from bayesgem.gem.search import baselines
@@ -29,8 +29,13 @@ class _Removal(NamedTuple):
     columns: list[int]
 
 
-def climb(candidate: Candidate, curves: CurveChoices | None = None, max_rounds: int = _MAX_ROUNDS) -> Candidate:
-    """Improve the baselines and, given their choices, the curves. `curves` keeps what is learned of each cause."""
+def climb(
+    candidate: Candidate, curves: CurveChoices | None = None, max_rounds: int = _MAX_ROUNDS, *, is_last: bool = True
+) -> Candidate:
+    """Improve the baselines and, given their choices, the curves. `curves` keeps what is learned of each cause.
+
+    Unless this climb `is_last`, the thorough scan that would end it is left to the next one, which starts with one.
+    """
     failed = curves.failed if curves else set()
     stuck: set[tuple[str, str]] = set()
     settled: set[tuple[str, str]] = set()
@@ -45,7 +50,7 @@ def climb(candidate: Candidate, curves: CurveChoices | None = None, max_rounds: 
         batch = _batch([move for move in proposed if not move.is_new or move[:2] not in failed], least)
         settled = (settled | {move[:2] for move in proposed}) - {move[:2] for move in batch}
         if not any(move.is_new for move in batch) and sum(move.gain for move in batch) < 2 * least:
-            if thorough or curves is None:
+            if thorough or not is_last:
                 break
             thorough = True
             continue
@@ -96,6 +101,12 @@ def with_plain_triggers(candidate: Candidate, curves: CurveChoices) -> Candidate
             trial = moved(trial, [move])
         candidate = max(candidate, _pruned(trial, curves, set()), key=score)
     return candidate
+
+
+def doubts(candidate: Candidate, curves: CurveChoices) -> dict[int, float]:
+    """By column, roughly the probability that a curve is better off without one of its several triggers."""
+    parts = (removal for removal in _removals(candidate, curves) if removal.move.values)
+    return {part.columns[0]: float(expit(-_worth(candidate, part, curves))) for part in parts}
 
 
 def log_posterior(candidate: Candidate, curves: CurveChoices | None) -> float:

@@ -16,6 +16,7 @@ from bayesgem.gem.search import baselines
 from bayesgem.gem.search.candidate import Candidate, State, fit_candidate
 from bayesgem.gem.search.climb import climb, log_posterior
 from bayesgem.gem.search.curves.choices import CurveChoices
+from bayesgem.gem.search.curves.delays import build_delays
 from bayesgem.gem.search.curves.posterior import alternatives, describe_curves, weigh_curves
 from bayesgem.gem.search.findings import Findings, Interval, Pair, Testimony
 from bayesgem.gem.search.label import LabelSearch
@@ -52,7 +53,7 @@ def conclude_table(search: LabelSearch, state: State, exposure: Exposure, sample
         parents, pairs = search.space.asked.parents[search.effect], {}
     else:
         parents, pairs = sampled_pairs(sampler, search.space.sizes)
-        pairs |= search.indirect
+        pairs |= search.set_aside
     found = describe_parents(search, parents, pairs, exposure, sampler)
     if not search.data.baselines:
         return found
@@ -137,7 +138,10 @@ def _testify(
 
 
 def _weigh_as_curve(search: LabelSearch, candidate: Candidate, cause: str) -> Pair:
-    curves = CurveChoices(search.data, search.space.delays(search.effect), {cause: 0.0}, {}, {})
+    """A cause that is weighed alone need not share its grid with the others."""
+    timeline = search.space.timeline
+    delays = build_delays(timeline, timeline.step(search.effect), search.space.asked.max_window, [cause])
+    curves = CurveChoices(search.data, delays, {cause: 0.0}, {}, {})
     return weigh_curves(candidate, curves, {cause: 0.0})[cause]
 
 

@@ -30,6 +30,8 @@ Graph = MutableMapping[str, Collection[str]]
 _MOST_TABLE_PARENTS = 7
 # The table that competes with curves may have so many causes that they lack.
 _RUNNERS_UP = 4
+# A table's sampler visits so many of the likeliest causes, and all whose log odds are above this.
+_SAMPLED, _UNLIKELY = 24, -4.0
 # Prior log odds that no evidence outweighs.
 _CERTAIN = 100.0
 
@@ -84,25 +86,40 @@ class Progress:
 
 
 class LabelSearch:
-    """One label's search under the shared priors. `graph` has every label's current parents."""
+    """One label's search under the shared priors.
 
-    def __init__(self, space: SearchSpace, effect: str, priors: SharedPriors, graph: Graph) -> None:
+    `graph` has every label's current parents, and `surveyed` each cause's log Bayes factor from a greedy search.
+    """
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        effect: str,
+        priors: SharedPriors,
+        graph: Graph,
+        surveyed: Mapping[str, float] | None = None,
+    ) -> None:
         self.space, self.effect, self.priors, self.graph = space, effect, priors, graph
-        self.data = space.data(effect, priors.activity)
+        self.data, self.surveyed = space.data(effect, priors.activity), surveyed or {}
 
     @cached_property
-    def indirect(self) -> dict[str, Pair]:
-        """The causes that their indirect paths explain."""
-        prior, required = self.priors.graph_prior, self.space.asked.required(self.effect)
-        pairs = {
-            cause: Pair(most + prior.edge_log_odds(self.graph, cause, self.effect, ()), most)
-            for cause, most in self.priors.ceiling.items()
-        }
-        return {cause: pair for cause, pair in pairs.items() if pair.log_odds < 0 and cause not in required}
+    def set_aside(self) -> dict[str, Pair]:
+        """The causes that their indirect paths explain, and those that are too unlikely to be worth sampling."""
+        prior, asked = self.priors.graph_prior, self.space.asked
+
+        def weighed(evidence: Mapping[str, float]) -> dict[str, Pair]:
+            odds = {cause: prior.edge_log_odds(self.graph, cause, self.effect, ()) for cause in evidence}
+            return {cause: Pair(own + odds[cause], own) for cause, own in evidence.items()}
+
+        ranked = sorted(weighed(self.surveyed).items(), key=lambda own: -round(own[1].log_odds, 6))
+        kept = {*asked.mentioned(self.effect), *(self.space.labels if asked.has_separation_claims else ())}
+        pairs = {cause: pair for cause, pair in ranked[_SAMPLED:] if pair.log_odds < _UNLIKELY and cause not in kept}
+        pairs |= {cause: pair for cause, pair in weighed(self.priors.ceiling).items() if pair.log_odds < 0}
+        return {cause: pair for cause, pair in pairs.items() if cause not in asked.required(self.effect)}
 
     @property
     def causes(self) -> list[str]:
-        return [cause for cause in self.space.asked.candidates(self.effect) if cause not in self.indirect]
+        return [cause for cause in self.space.asked.candidates(self.effect) if cause not in self.set_aside]
 
     def resume(self, state: State) -> Candidate:
         return fit_candidate(self.data, state._replace(follows=state.follows and self.data.activity is not None))
@@ -144,12 +161,9 @@ class LabelSearch:
         """Time at risk under a candidate's baselines, scaled so that a rate keeps its meaning."""
         blocks, structure = self.data.blocks, Structure(self.effect, profiles=candidate.structure.profiles)
         layout = RatePath(blocks, self.data.history, structure)
-        path, durations = layout.path, layout.durations(candidate.parts)
+        path, ruler = layout.path, layout.ruler(candidate.parts)
         values = np.array([1.0, *(candidate.values[key] for key in layout.keys[1:])])
-        weight = (
-            layout.factors(layout.design(durations), values)
-            * candidate.point.smoothed.mean[blocks.span_block[path.span]]
-        )
+        weight = layout.measures(ruler, values, candidate.point.smoothed.mean)[1].height
         timeline = replace(
             blocks.timeline,
             span_start=path.start,
@@ -157,7 +171,9 @@ class LabelSearch:
             span_stream=blocks.timeline.span_stream[path.span],
         )
         clock = None if candidate.parts is None or blocks.clock is None else place(blocks.clock.cycle, timeline)
-        return Exposure(timeline, weight * (timeline.exposure / (weight @ durations)), clock, candidate.parts)
+        return Exposure(
+            timeline, weight * (timeline.exposure / (weight @ ruler.width * timeline.tick)), clock, candidate.parts
+        )
 
     def best_table(self, candidate: Candidate, causes: Sequence[str]) -> tuple[Candidate, dict[str, float], float]:
         """Return the table that a greedy search finds, each cause's log Bayes factor, and its log posterior."""
@@ -190,7 +206,7 @@ class LabelSearch:
             if cause not in parents
         }
         # A parent that acts only together with another has no evidence as a curve.
-        ranked = sorted(odds.keys() - self.indirect.keys(), key=lambda cause: (-round(odds[cause], 6), cause))
+        ranked = sorted(odds.keys() - self.set_aside.keys(), key=lambda cause: (-round(odds[cause], 6), cause))
         near = ranked[:_RUNNERS_UP]
         table, _, total = self.best_table(candidate, sorted([*parents, *near]))
         rival = log_posterior(candidate, curves) + sum(np.logaddexp(0, min(odds[cause], 0)) for cause in near)

@@ -91,7 +91,7 @@ class SearchSpace:
 
     def delays(self, effect: str) -> Delays:
         if (step := self.timeline.step(effect)) not in self._delays:
-            self._delays[step] = build_delays(self.timeline, step, self.asked.max_window)
+            self._delays[step] = build_delays(self.timeline, step, self.asked.max_window, self.labels)
         return self._delays[step]
 
     def grid(self, cause: str, effect: str, size: int = _GRID_SIZE, shared: Callable[..., Any] | None = None) -> Grid:

@@ -70,8 +70,7 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
             progress[at] = replace(own, ties=progress[at].ties)
         estimated = _estimate_priors(space, odds, progress)
         priors = [replace(new, activity=old.activity) for new, old in zip(estimated, priors, strict=True)]
-    states = [step.state for step in surveyed]
-    sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(priors), states)
+    sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(priors), surveyed)
     for at, table in zip(tables, sampled, strict=True):
         found[at] = table or found[at]
     return [own for own in found if own]
@@ -97,7 +96,7 @@ def _estimate_priors(space: SearchSpace, odds: LogOdds, progress: Sequence[Progr
     labels, timeline = space.labels, space.timeline
     indirect = np.zeros((len(labels), len(labels)))
     if len(ties := [step.ties for step in progress if step.ties is not None]) == len(labels):
-        indirect = indirect_events(ties, np.array([len(ticks) for ticks in timeline.history]))
+        indirect = indirect_events(ties, timeline.sizes)
     ceilings, evidence = [], np.zeros(indirect.shape)
     for column, (effect, own) in enumerate(zip(labels, progress, strict=True)):
         beyond = evidence_beyond(own.ties, indirect[:, column]) if own.ties else np.full(len(labels), np.inf)
@@ -146,7 +145,7 @@ def _explore(
             found.append(_progress_of_table(search, candidate))
         else:
             curves = search.choices({})
-            found.append(_progress_of_curves(climb(candidate, curves, _FIRST_ROUNDS), curves))
+            found.append(_progress_of_curves(climb(candidate, curves, _FIRST_ROUNDS, is_last=False), curves))
         graph[effect] = found[-1].state.structure.causes
     return found
 
@@ -209,17 +208,17 @@ def _sample_tables(
     shared: tuple[SearchSpace, Graph, int, int | None],
     effects: Sequence[str],
     priors: Sequence[SharedPriors],
-    states: Sequence[State],
+    surveyed: Sequence[Progress],
 ) -> list[Findings | None]:
     """Return None for a label that is to have curves after all.
 
     Chains that do not agree have found many tables that fit alike, and cannot weigh them. So that the form does not
     depend on the seed, it is the chains of seed 0 that decide.
     """
-    space, graph, seed, sweeps = shared
+    (space, graph, seed, sweeps), states = shared, [step.state for step in surveyed]
     searches = [
-        LabelSearch(space, effect, shared_priors, dict(graph))
-        for effect, shared_priors in zip(effects, priors, strict=True)
+        LabelSearch(space, effect, shared_priors, dict(graph), step.evidence)
+        for effect, shared_priors, step in zip(effects, priors, surveyed, strict=True)
     ]
     exposures = [search.exposure(search.resume(state)) for search, state in zip(searches, states, strict=True)]
 

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammainc, gammaln
 
-from bayesgem.compiled import kernel
 from bayesgem.gem.model.priors import MEANS, WEIGHTS
 from bayesgem.gem.search.candidate import Candidate
 from bayesgem.gem.search.curves.effects import closing_term
-from bayesgem.gem.search.scanning import Measure, expected_by_delay, observed_by_delay
+from bayesgem.gem.search.curves.sums import sums_by_cause
 
 _UNRECORDED = np.array([0.0, 0.25, 0.5, 1, 2, 4])
 _PRIOR = np.array([0.9, *[0.02] * 5])
@@ -59,17 +58,16 @@ def measure_ties(candidate: Candidate) -> Ties:
         if (events := extra[[candidate.columns[term] for term in brief]].sum()) > 0:
             at = timeline.labels.index(cause)
             added[at], windows[at] = events, max(term.upper for term in brief)
-    typical = np.array([data.typical_events(label) for label in timeline.labels])
+    typical = data.typical_events
     if not added.any():
         return Ties(added, added, added, added, typical)
     windows = np.maximum(windows, np.quantile(windows[added > 0], 0.5, method="lower"))
-    offset, onset, until = data.history.packed
-    measures = candidate.rate_measure, candidate.factor_measure
-    observed, expected, level = _within(
-        timeline.to_ticks(windows), offset, onset, until, candidate.layout.outcomes, *measures
-    )
+    cuts, column = np.unique(np.append(0, timeline.to_ticks(windows)), return_inverse=True)
+    causes = np.arange(len(windows))
+    sums = sums_by_cause(candidate, causes, cuts)
+    observed, (level, expected, _) = sums.count[1, causes, column[1:]], sums.expected[:, causes, column[1:]]
     overlap = (
-        level / np.maximum(np.diff(offset), 1) / windows / (candidate.factor_measure.before[-1] / timeline.exposure)
+        level / np.maximum(timeline.sizes, 1) / windows / (candidate.factor_measure.before[-1] / timeline.exposure)
     )
     return Ties(observed, np.maximum(expected - added, 0.1 * expected), added, np.minimum(overlap, 1), typical)
 
@@ -111,22 +109,3 @@ def _log_likelihoods(ties: Ties, indirect: np.ndarray) -> tuple[np.ndarray, np.n
     scales = MEANS * ties.typical[:, None]
     density = (WEIGHTS / scales * np.exp(-np.maximum(n - mean, 0)[:, None] / scales)).sum(axis=1)
     return absent, np.log(density + 1e-300) + np.log(np.maximum(1 - gammainc(n + 1, mean), 1e-3))
-
-
-@kernel
-def _within(
-    windows: np.ndarray,
-    offset: np.ndarray,
-    onset: np.ndarray,
-    until: np.ndarray,
-    outcomes: np.ndarray,
-    rate: Measure,
-    factors: Measure,
-) -> np.ndarray:
-    out = np.zeros((3, len(windows)))
-    for cause in range(len(windows)):
-        own, cuts = slice(offset[cause], offset[cause + 1]), np.array([0, windows[cause]])
-        out[0, cause] = observed_by_delay(onset[own], onset[own], until[1, own], cuts, outcomes)[0]
-        out[1, cause] = expected_by_delay(onset[own], onset[own], until[1, own], cuts, rate)[0]
-        out[2, cause] = expected_by_delay(onset[own], onset[own], until[0, own], cuts, factors)[0]
-    return out

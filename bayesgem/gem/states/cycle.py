@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgem.gem.states.kernels import add_slots_by_part, slots_between
+from bayesgem.gem.states.kernels import add_slots_by_part, weigh_by_period
 from bayesgem.gem.states.paths import Path
 from bayesgem.gem.states.timeline import Timeline, elapsed, utc_offsets
 
@@ -79,12 +79,34 @@ class Clock:
         return total / self.speed
 
 
-def weighted_ticks(path: Path, clock: Clock | None, parts: np.ndarray | None) -> np.ndarray:
-    """The integral of the parts' multipliers, if there are any, over each segment of a path."""
-    ticks = path.end - path.start
+class Ruler(NamedTuple):
+    """The segments of a path, with their ticks weighted by the multipliers of a period.
+
+    Attributes
+    ----------
+    start, end, width : shape (segments,)
+    slot, below : shape (segments,)
+        Where in the period each starts, and the `area` up to there.
+    area, speed
+        As in `states.kernels`.
+    """
+
+    start: np.ndarray
+    end: np.ndarray
+    width: np.ndarray
+    slot: np.ndarray
+    below: np.ndarray
+    area: np.ndarray
+    speed: float
+
+
+def ruler(path: Path, clock: Clock | None, parts: np.ndarray | None) -> Ruler:
     if clock is None or parts is None:
-        return ticks.astype(np.float64)
-    return slots_between(clock.slots(path.start, path.span), ticks * clock.speed, clock.area(parts)) / clock.speed
+        width = np.empty(len(path.start))
+        return Ruler(path.start, path.end, np.subtract(path.end, path.start, out=width), width, width, np.zeros(2), 0.0)
+    rows, area = np.empty((3, len(path.start))), clock.area(parts)
+    weigh_by_period(path.start, path.end, path.span, clock.span_start, clock.shift, clock.speed, area, rows)
+    return Ruler(path.start, path.end, rows[0], rows[1], rows[2], area, clock.speed)
 
 
 def place(cycle: Cycle, timeline: Timeline) -> Clock:

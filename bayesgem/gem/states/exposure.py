@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesgem.gem.arrays import total_by
-from bayesgem.gem.states.cycle import Clock, weighted_ticks
+from bayesgem.gem.states.cycle import Clock, ruler
 from bayesgem.gem.states.kernels import time_by_age
 from bayesgem.gem.states.paths import Path
 from bayesgem.gem.states.timeline import Timeline
@@ -33,7 +33,7 @@ class Exposure:
 
     def by_row(self, path: Path, row: np.ndarray, n_rows: int) -> np.ndarray:
         """Sum the weighted time of a path's segments by their `row`."""
-        return total_by(row, weighted_ticks(path, self.clock, self.parts) * self._span_weight[path.span], n_rows)
+        return total_by(row, ruler(path, self.clock, self.parts).width * self._span_weight[path.span], n_rows)
 
     def add_by_age(
         self, path: Path, row_of_state: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray
@@ -41,4 +41,4 @@ class Exposure:
         """Sum the weighted time by row, and by the shortest window that holds the parent's latest event."""
         segments = path.start, path.end, path.span, path.state, row_of_state
         weights = self.timeline.span_start, self._span_weight, *self._clock_arguments
-        time_by_age(*segments, *weights, parent, windows, out)
+        time_by_age(*segments, *weights, parent, windows, np.zeros((len(windows) + 1, out.shape[1] // 2)), out)

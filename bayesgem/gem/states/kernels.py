@@ -8,10 +8,10 @@ part stays the same. A speed of 0 means no period.
 
 import numpy as np
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import inner, loop
 
 
-@kernel
+@loop
 def split_path(
     start: np.ndarray,
     end: np.ndarray,
@@ -48,40 +48,56 @@ def split_path(
     return size
 
 
-@kernel
+@loop
 def count_by_age(
     outcomes: np.ndarray, row: np.ndarray, parent: np.ndarray, windows: np.ndarray, out: np.ndarray
 ) -> None:
     """Count outcomes by row, and by the shortest window that holds the parent's latest event; see `accumulate`."""
     upcoming, offset = 0, out.shape[1] // 2
     for index in range(len(outcomes)):
-        while upcoming < len(parent) and parent[upcoming] < outcomes[index]:
-            upcoming += 1
+        upcoming = first_at_least(parent, outcomes[index], upcoming)
         if upcoming > 0 and outcomes[index] - parent[upcoming - 1] <= windows[-1]:
-            out[_shorter(windows, outcomes[index] - parent[upcoming - 1]), offset + row[index]] += 1.0
+            out[count_below(windows, outcomes[index] - parent[upcoming - 1]), offset + row[index]] += 1.0
 
 
-@kernel
-def _shorter(windows: np.ndarray, age: int) -> int:
-    """How many windows are too short for an age. Without a branch to mispredict, this beats a binary search."""
+@inner
+def count_below(values: np.ndarray, target: int) -> int:
+    """How many of a few values lie below a target. Without a branch to mispredict, this beats a binary search."""
     count = 0
-    for column in range(len(windows)):
-        count += windows[column] < age
+    for at in range(len(values)):
+        count += values[at] < target
     return count
 
 
-@kernel
-def state_at(end: np.ndarray, state: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-    """A path's state at sorted, observed ticks."""
-    found, segment = np.empty(len(ticks), dtype=np.int64), 0
+@inner
+def first_at_least(values: np.ndarray, target: int, index: int) -> int:
+    """Search sorted values from an index on. Galloping is quick whether the answer is near or far."""
+    stride = 8
+    while index + stride <= len(values) and values[np.uint64(index + stride - 1)] < target:
+        index, stride = index + stride, 4 * stride
+    # Halving by arithmetic leaves no branch to mispredict. Unsigned indices spare the test for negative ones.
+    if stride == 8 and index + 8 <= len(values):
+        index += 4 * (values[np.uint64(index + 3)] < target)
+        index += 2 * (values[np.uint64(index + 1)] < target)
+        return index + (values[np.uint64(index)] < target)
+    stride = min(stride, len(values) - index + 1)
+    while stride > 1:
+        index += (stride >> 1) * (values[np.uint64(index + (stride >> 1) - 1)] < target)
+        stride -= stride >> 1
+    return index
+
+
+@loop
+def locate(end: np.ndarray, ticks: np.ndarray, out: np.ndarray) -> None:
+    """Find the first segment that ends at or after each tick, or else the last one. Sorted ticks are quickest."""
+    segment = 0
     for index in range(len(ticks)):
-        while segment < len(end) - 1 and end[segment] < ticks[index]:
-            segment += 1
-        found[index] = state[segment]
-    return found
+        if index > 0 and ticks[index] < ticks[index - 1]:
+            segment = 0
+        out[index] = segment = min(first_at_least(end, ticks[index], segment), len(end) - 1)
 
 
-@kernel
+@loop
 def time_by_age(
     start: np.ndarray,
     end: np.ndarray,
@@ -95,27 +111,22 @@ def time_by_age(
     area: np.ndarray,
     parent: np.ndarray,
     windows: np.ndarray,
+    covering: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add up weighted ticks as `count_by_age` counts outcomes."""
+    """Add up weighted ticks as `count_by_age` counts outcomes.
+
+    Ages that cover whole steps between windows are marked at their two ends in the zeros of `covering`,
+    (windows + 1, rows), and filled in last.
+    """
     n_segments, per_slot = len(start), 1.0 / (len(area) - 1)
     segment, offset = 0, out.shape[1] // 2
-    # Ages that cover whole steps between windows are marked at their two ends, and filled in last.
-    covering = np.zeros((len(windows) + 1, offset))
     for index in range(len(parent)):
         latest = parent[index]
         horizon = latest + windows[-1]
         if index + 1 < len(parent) and parent[index + 1] < horizon:
             horizon = parent[index + 1]
-        # Galloping makes a rare parent cheap on a long path.
-        stride = 1
-        while segment < n_segments and end[segment] <= latest:
-            if segment + stride < n_segments and end[segment + stride] <= latest:
-                segment, stride = segment + stride + 1, 2 * stride
-            elif stride > 1:
-                stride = 1
-            else:
-                segment += 1
+        segment = first_at_least(end, latest + 1, segment)
         column, reached, clock = 0, -1, 0.0
         while segment < n_segments and start[segment] < horizon:
             young, old = max(start[segment] - latest, 0), min(end[segment], horizon) - latest
@@ -135,7 +146,7 @@ def time_by_age(
             elif old <= windows[column]:
                 out[column, offset + row] += weight[own] * (old - young)
             else:
-                first, column = column, _shorter(windows, old)
+                first, column = column, count_below(windows, old)
                 out[first, offset + row] += weight[own] * (windows[first] - young)
                 out[column, offset + row] += weight[own] * (old - windows[column - 1])
                 covering[first + 1, row] += weight[own]
@@ -153,7 +164,7 @@ def time_by_age(
                 out[column, offset + row] += level * (windows[column] - windows[column - 1])
 
 
-@kernel
+@loop
 def accumulate(total: np.ndarray, table: np.ndarray) -> None:
     """Turn amounts by age in the right half of `table`, (windows, 2 * rows), into amounts by window.
 
@@ -167,35 +178,43 @@ def accumulate(total: np.ndarray, table: np.ndarray) -> None:
             table[column, row] = max(total[row] - table[column, n_rows + row], 0.0)
 
 
-@kernel
+@inner
 def _slot(slots: float, per_slot: float, n_slots: int) -> int:
     """The slot of a non-negative position, without a slow integer division."""
     return int(slots) - int((int(slots) + 0.5) * per_slot) * n_slots
 
 
-@kernel
+@inner
 def area_up_to(slots: float, per_slot: float, area: np.ndarray) -> float:
     """The area under the periodic multiplier up to a non-negative position."""
     slot = _slot(slots, per_slot, len(area) - 1)
-    before = (int(slots) - slot) * per_slot * area[-1]
-    return before + area[slot] + (slots - int(slots)) * (area[slot + 1] - area[slot])
+    lower, upper = area[np.uint64(slot)], area[np.uint64(slot + 1)]
+    return (int(slots) - slot) * per_slot * area[-1] + lower + (slots - int(slots)) * (upper - lower)
 
 
-@kernel
-def slots_between(first: np.ndarray, length: np.ndarray, area: np.ndarray) -> np.ndarray:
-    """The area under the periodic multiplier from each non-negative position over each length."""
-    out, per_slot = np.empty(len(first)), 1.0 / (len(area) - 1)
-    for index in range(len(first)):
-        slot = _slot(first[index], per_slot, len(area) - 1)
-        lower = slot + first[index] % 1.0
-        if lower + length[index] <= slot + 1:
-            out[index] = length[index] * (area[slot + 1] - area[slot])
-        else:
-            out[index] = area_up_to(lower + length[index], per_slot, area) - area_up_to(lower, per_slot, area)
-    return out
+@loop
+def weigh_by_period(
+    start: np.ndarray,
+    end: np.ndarray,
+    span: np.ndarray,
+    span_start: np.ndarray,
+    shift: np.ndarray,
+    speed: float,
+    area: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill the rows of `out` with each segment's weighted ticks, its place in the period, and the area up to that."""
+    per_slot = 1.0 / (len(area) - 1)
+    for index in range(len(start)):
+        first = (start[index] - span_start[span[index]]) * speed + shift[span[index]]
+        slot, ticks = _slot(first, per_slot, len(area) - 1), end[index] - start[index]
+        lower, level = slot + (first - int(first)), area[slot + 1] - area[slot]
+        below, upper = area[slot] + (lower - slot) * level, lower + ticks * speed
+        across = (area_up_to(upper, per_slot, area) - below) / speed
+        out[0, index], out[1, index], out[2, index] = ticks * level if upper <= slot + 1 else across, lower, below
 
 
-@kernel
+@loop
 def add_slots_by_part(
     start: np.ndarray,
     end: np.ndarray,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgem.gem.states.kernels import split_path, state_at
+from bayesgem.gem.states.kernels import locate, split_path
 from bayesgem.gem.states.timeline import Timeline
 
 
@@ -19,7 +19,7 @@ class Path:
 
     def state_at(self, ticks: np.ndarray) -> np.ndarray:
         """Return the state at sorted, observed ticks."""
-        return state_at(self.end, self.state, ticks)
+        return self.state[segments_of(self.end, ticks)]
 
     def split(self, parent: np.ndarray, window: int, row: np.ndarray, n_rows: int) -> tuple["Path", np.ndarray]:
         """Rename each state to its `row`, plus `n_rows` where an event of `parent` lies at most `window` ticks back.
@@ -35,6 +35,13 @@ class Path:
 
     def renamed(self, new_state: np.ndarray) -> "Path":
         return Path(self.start, self.end, self.span, new_state[self.state])
+
+
+def segments_of(end: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+    """The first segment that ends at or after each tick, or else the last one."""
+    found = np.empty(len(ticks), np.int64)
+    locate(end, ticks, found)
+    return found
 
 
 def flat_path(timeline: Timeline) -> Path:

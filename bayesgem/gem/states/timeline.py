@@ -93,6 +93,11 @@ class Timeline:
     def index(self) -> dict[str, int]:
         return {label: at for at, label in enumerate(self.labels)}
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each label's events, those of the history too."""
+        return np.array([len(ticks) for ticks in self.history])
+
     @property
     def n_streams(self) -> int:
         return len(self.stream_zero)
@@ -168,13 +173,13 @@ class Timeline:
 
     def to_ticks(self, windows: Any) -> np.ndarray:
         """Turn window lengths into ticks, such that an event exactly one window ago is still inside."""
-        return np.minimum(self.ticks_in(windows), self.reach)
+        return self.ticks_in(windows, self.reach)
 
-    def ticks_in(self, lengths: Any) -> np.ndarray:
+    def ticks_in(self, lengths: Any, most: int = 2 * _MAX_TICKS) -> np.ndarray:
         """The same for lengths that may reach beyond a stream, such as calendar times."""
         ticks = np.divide(lengths, self.tick)
         whole = np.floor(ticks * (1 + 1e-9)) if self.rounded else np.rint(ticks) + (ticks > 0)
-        return np.minimum(np.maximum(whole, -2 * _MAX_TICKS), 2 * _MAX_TICKS).astype(np.int64)
+        return np.minimum(np.maximum(whole, -2.0 * _MAX_TICKS), float(most)).astype(np.int64)
 
     def span_of(self, ticks: np.ndarray) -> np.ndarray:
         """Return the index of the span that holds each observed tick."""

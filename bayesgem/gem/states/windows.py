@@ -42,8 +42,8 @@ class Grid:
 
     def merged(self, group: np.ndarray) -> "Grid":
         """Join neighbours with the same `group` number, keeping the middle window of each."""
-        first = np.flatnonzero(np.diff(group, prepend=-1))
-        last = np.append(first[1:], len(group)) - 1
+        bounds = np.concatenate([[True], group[1:] != group[:-1], [True]]).nonzero()[0]
+        first, last = bounds[:-1], bounds[1:] - 1
         windows = self.windows[(first + last) // 2]
         return Grid(windows, self.lower[first], self.upper[last], np.add.reduceat(self.mass, first))
 

@@ -10,6 +10,7 @@ from bayesgem.gem.search.candidate import Candidate, LabelData
 from bayesgem.gem.search.curves.delays import Delays
 from bayesgem.gem.search.curves.screen import Screened, screen
 from bayesgem.gem.search.curves.shapes import first_shape, reshape
+from bayesgem.gem.search.curves.sums import sums_by_cause
 from bayesgem.gem.search.moves import Move
 
 # The prior of an edge's kind of curve, and the prior odds of each further kind on the same edge.
@@ -62,7 +63,6 @@ class CurveChoices:
         self._curve_prior = cache(delays.log_prior)
         timeline = data.blocks.timeline
         self.index = timeline.index
-        self._typical = np.array([data.typical_events(label) for label in timeline.labels])
         self._ticks = timeline.to_ticks(delays.grid)
 
     def reject(self, cause: str, log_odds: float) -> None:
@@ -93,10 +93,16 @@ class CurveChoices:
     def screen(self, candidate: Candidate, causes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return the screen's rows, and the log Bayes factor of each kind of curve times its prior, (causes, kinds)."""
         index = np.array([self.index[cause] for cause in causes], np.int64)
-        grids = self.delays.offset, self._ticks, self.delays.log_mass
-        events = candidate.layout.outcomes, candidate.event_weights, self._typical
-        rows = screen(
-            index, *self.data.history.packed, *grids, *events, candidate.rate_measure, candidate.factor_measure
+        sums, mass = (
+            sums_by_cause(candidate, index, self._ticks),
+            self.delays.mass[[self.delays.index[cause] for cause in causes]],
+        )
+        rows, events = (
+            np.zeros((len(index), len(KINDS), len(Screened))),
+            max(float(len(candidate.layout.outcomes)), 1e-9),
+        )
+        screen(
+            sums, mass, np.log(mass), self.data.typical_events[index], events, candidate.rate_measure.before[-1], rows
         )
         up = np.array([self.leaning.get(cause, 0.5) for cause in causes])[:, None]
         sides = rows[..., Screened.RAISING] + np.log(2 * up), rows[..., Screened.LOWERING] + np.log(2 - 2 * up)
@@ -147,7 +153,7 @@ class CurveChoices:
         usable = np.where(row[:, Screened.VALUE] > 0, by_kind, -np.inf)
         if usable[kind := int(usable.round(6).argmax())] == -np.inf:
             return None
-        bounds = self.delays.grid_of(cause)[row[kind, [Screened.LOWER, Screened.UPPER]].astype(int)]
+        bounds = self.delays.grid[row[kind, [Screened.LOWER, Screened.UPPER]].astype(int)]
         term = Term(KINDS[kind], cause, *bounds.tolist())
         single = row[kind, Screened.GAIN] + self._curve_prior((term,))
         move = Move(term.kind, cause, single, True, {term: row[kind, Screened.VALUE]})

@@ -1,9 +1,11 @@
 """A fitted cause's effect in the terms that users see: its size, its window, and the rate ratio within that."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from bayesgem.gem.arrays import running
-from bayesgem.gem.model.design import expected_counts, loads
+from bayesgem.gem.model.design import evaluate, loads
 from bayesgem.gem.model.label_model import INTERVAL, Z
 from bayesgem.gem.model.structure import Term
 from bayesgem.gem.search.candidate import Candidate
@@ -57,7 +59,7 @@ def _with_end(candidate: Candidate, term: Term, delays: Delays) -> Term:
     """End a lasting term where most of its events have happened."""
     if np.isfinite(term.upper):
         return term
-    timeline, grid = candidate.data.blocks.timeline, delays.grid_of(term.cause)
+    timeline, grid = candidate.data.blocks.timeline, delays.grid
     cuts = np.concatenate([[term.lower], grid[(grid > term.lower) & (grid < timeline.span)], [timeline.span]])
     origins = candidate.data.history.origins(*term[:2])
     along = candidate.factor_measure if term.kind == "trigger" else candidate.rate_measure
@@ -81,17 +83,22 @@ def _inside(candidate: Candidate, term: Term) -> tuple[float, float, float]:
     return inside, without, (outside[0] + 0.5) / (outside[1] + 0.5)
 
 
-def size_of(candidate: Candidate, cause: str) -> tuple[float, float]:
-    """The events that the cause adds per event of its own, and their standard error by the delta method."""
+def size_of(candidate: Candidate, cause: str, doubts: Mapping[int, float]) -> tuple[float, float]:
+    """The events that the cause adds per event of its own, and their standard error by the delta method.
+
+    `doubts` has, by column, the probability that a trigger is not there at all.
+    """
     point, design = candidate.point, candidate.point.likelihood.design
     acting, last = [candidate.columns[term] for term in _acting(candidate, cause)], closing_term(candidate, cause)
     columns = [candidate.columns[term] for term in _acting(candidate, cause) if not _is_rebound(candidate, term, last)]
-    expected, products = expected_counts(design, candidate.nulled(columns))
+    expected, products, _ = evaluate(design, candidate.nulled(columns))
     load, rest = loads(design, products, point.smoothed.mean), expected @ point.smoothed.mean
     total, load[columns] = point.expected @ point.smoothed.mean, 0
     # The share that would be left is free of the level, which the streams' multipliers make uncertain.
     gradient = load - rest / total * point.derivatives[1]
     added, variance = total - rest, gradient @ candidate.mode.covariance @ gradient + (total - rest) ** 2 / (total + 1)
+    for at in doubts.keys() & set(columns):
+        variance += doubts[at] * (gradient @ candidate.mode.covariance[at] / candidate.mode.covariance[at, at]) ** 2
     if silent := [at for at in candidate.columns_of(cause) if at not in acting]:
         _, without, absent = _inside(candidate, last)
         added += without * (1 - absent)
@@ -100,8 +107,8 @@ def size_of(candidate: Candidate, cause: str) -> tuple[float, float]:
     return float(added) / n_causes, float(np.sqrt(variance)) / n_causes
 
 
-def describe_edge(candidate: Candidate, cause: str, delays: Delays) -> tuple[Edge, np.ndarray]:
-    """Return the edge, and the posterior of its window as in `Pair`."""
+def describe_edge(candidate: Candidate, cause: str, delays: Delays) -> tuple[Edge, np.ndarray, float]:
+    """Return the edge, the posterior of its window as in `Pair`, and the standard error that this gives its size."""
     timeline, columns, term = (
         candidate.data.blocks.timeline,
         candidate.columns_of(cause),
@@ -116,11 +123,16 @@ def describe_edge(candidate: Candidate, cause: str, delays: Delays) -> tuple[Edg
     error = min(np.sqrt(min(inflation, 10) / max(inside, 1) + 1 / max(outside, min(without, inside), 1)), 3)
     ratio = Interval(*(inside / without / absent * np.exp(Z * error * np.array([0, -1, 1]))))
 
-    windows = np.array([[window], [1.0]])
+    windows, doubt = np.array([[window], [1.0]]), 0.0
     if np.isfinite(term.upper) and term in candidate.columns:
         windows = _window_posterior(candidate, term, delays)
+        if term.kind == "trigger":
+            # A trigger's events are in proportion to its width.
+            stretch = np.sqrt(windows[1] @ np.log((windows[0] - term.lower) / (term.upper - term.lower)) ** 2)
+            doubt = stretch * candidate.extra_events[candidate.columns[term]] / timeline.sizes[timeline.index[cause]]
     first, last = np.searchsorted(windows[1].cumsum(), INTERVAL).clip(max=windows.shape[1] - 1)
-    return Edge(cause, Interval(window, min(windows[0, first], window), max(windows[0, last], window)), ratio), windows
+    bounds = min(windows[0, first], window), max(windows[0, last], window)
+    return Edge(cause, Interval(window, *bounds), ratio), windows, float(doubt)
 
 
 def _window_posterior(candidate: Candidate, term: Term, delays: Delays) -> np.ndarray:
@@ -128,12 +140,12 @@ def _window_posterior(candidate: Candidate, term: Term, delays: Delays) -> np.nd
     data, timeline, outcomes = candidate.data, candidate.data.blocks.timeline, candidate.layout.outcomes
     width, step = (term.upper - term.lower) * 2**_AROUND, timeline.step(data.effect)
     ends = term.lower + (width if step is None else np.unique(np.maximum(np.rint(width / step), 1)) * step)
-    ends = ends[ends <= max(delays.grid_of(term.cause)[-1], term.upper) * (1 + 1e-9)]
+    ends = ends[ends <= max(delays.grid[-1], term.upper) * (1 + 1e-9)]
     origins, cuts = data.history.origins(*term[:2]), timeline.to_ticks(np.append(term.lower, ends))
     value, now = candidate.values[term], int(np.abs(ends - term.upper).argmin()) + 1
     if term.kind == "trigger":
         cuts = np.append(0, cuts)
-        sums = pairs_by_delay(*origins[1:], cuts, outcomes, candidate.event_weights)
+        sums = pairs_by_delay(origins[0], cuts, outcomes, candidate.event_weights)
         exposure = running(expected_by_delay(*origins, cuts, candidate.factor_measure))
         gains = [shift_gain(*sums, exposure, now + 1, place, value) for place in range(2, len(cuts))]
     else:

@@ -1,13 +1,14 @@
 """The probability of each edge under curves, from the evidence with and without it around the best structure."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 from scipy.special import expit
 
 from bayesgem.gem.model.structure import Structure
 from bayesgem.gem.search.candidate import Candidate
-from bayesgem.gem.search.climb import log_posterior
+from bayesgem.gem.search.climb import doubts, log_posterior
 from bayesgem.gem.search.curves.choices import CurveChoices
 from bayesgem.gem.search.curves.effects import describe_edge, size_of
 from bayesgem.gem.search.curves.screen import Screened
@@ -24,12 +25,19 @@ _RIVALS, _MOST_ALTERNATIVES, _NEGLIGIBLE, _WEIGHTY = 2, 3, 0.1, 0.02
 def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str, float]) -> dict[str, Pair]:
     """Weigh every cause, given the evidence for each as the only parent."""
     ceiling = curves.ceiling
-    if unseen := [cause for cause in curves.causes if cause not in (*candidate.structure.causes, *curves.best)]:
+    if unseen := [
+        cause for cause in curves.causes if cause not in curves.best and cause not in candidate.structure.causes
+    ]:
         curves.scan(candidate, unseen)
-    structure, pairs, n_events = candidate.structure, {}, np.diff(curves.data.history.packed[0])
+    structure, pairs, n_events = candidate.structure, {}, curves.data.blocks.timeline.sizes
     gained = dict.fromkeys(curves.causes, -np.inf)
     others = sorted(
         (cause for cause in curves.causes if cause not in structure.causes), key=lambda c: -round(alone[c], 6)
+    )
+    beside = cache(lambda rival: np.logaddexp.reduce(curves.screen(candidate, [rival])[1][0]))
+    by_itself, doubtful = (
+        np.array([alone[other] for other in others]),
+        doubts(candidate, curves) if set(structure.causes) <= set(curves.causes) else {},
     )
     for cause in (cause for cause in structure.causes if cause in curves.log_odds):
         needed = curves.log_prior(structure.without(cause)) - curves.log_prior(structure) + _SURE
@@ -38,19 +46,18 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
         evidence = min(odds - curves.log_odds[cause], ceiling.get(cause, np.inf))
         against = -evidence - curves.log_odds[cause]
         # A label that says the same as a parent adds nothing to it, yet could take its place.
-        if rivals := [other for other in others if alone[other] > max(evidence - 5, alone[cause] / 2, 0)][:_RIVALS]:
+        if rivals := others[: min((by_itself > max(evidence - 5, alone[cause] / 2, 0)).sum(), _RIVALS)]:
             own_score, *scores = np.logaddexp.reduce(curves.screen(rest, [cause, *rivals])[1], axis=1)
             # What a rival has beside the parent, yet was not selected for, does not count.
-            beside = np.logaddexp.reduce(curves.screen(candidate, rivals)[1], axis=1)
             prior = np.array([curves.log_odds[rival] for rival in rivals])
-            scores = scores + prior - np.maximum(beside + prior, 0)
+            scores = scores + prior - np.maximum(np.array([beside(rival) for rival in rivals]) + prior, 0)
             relative = np.minimum(
                 scores - max(own_score + curves.log_odds[cause], evidence + curves.log_odds[cause]), 0
             )
             against = np.logaddexp.reduce([against, *relative])
             for rival, own in zip(rivals, relative - np.logaddexp(0, against), strict=True):
                 gained[rival] = np.logaddexp(gained[rival], own)
-        pairs[cause] = Pair(max(-float(against), _MARGIN), evidence, *size_of(candidate, cause))
+        pairs[cause] = Pair(max(-float(against), _MARGIN), evidence, *size_of(candidate, cause, doubtful))
     for cause in others:
         evidence = min(curves.evidence.get(cause, np.inf), ceiling.get(cause, np.inf))
         odds = np.logaddexp(evidence + curves.log_odds[cause], gained[cause])
@@ -61,10 +68,12 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
 
 
 def describe_curves(candidate: Candidate, curves: CurveChoices, pairs: Mapping[str, Pair]) -> list[Edge]:
-    """Return the selected edges, and give their pairs the posterior of the window."""
+    """Return the selected edges, and give their pairs the posterior of the window and its doubt on the size."""
     edges = []
     for cause in candidate.structure.causes:
-        edge, pairs[cause].windows = describe_edge(candidate, cause, curves.delays)
+        pair = pairs[cause]
+        edge, pair.windows, error = describe_edge(candidate, cause, curves.delays)
+        pair.error = float(np.hypot(pair.error, error))
         edges.append(edge)
     return edges
 
@@ -75,7 +84,7 @@ def alternatives(
     """The structures that differ in one of the most doubtful edges."""
     structure, found = candidate.structure, []
     # A doubt matters if it concerns a fair share of the effect's events, or of the cause's.
-    n_events, n_causes = max(len(candidate.layout.outcomes), 1), np.diff(curves.data.history.packed[0])
+    n_events, n_causes = max(len(candidate.layout.outcomes), 1), curves.data.blocks.timeline.sizes
     weighty = [
         c for c, pair in pairs.items() if abs(pair.size) * max(n_causes[curves.index[c]] / n_events, 0.2) > _WEIGHTY
     ]

@@ -9,13 +9,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import inner, loop
 from bayesgem.gem.model.priors import MEANS, WEIGHTS
+from bayesgem.gem.search.curves.sums import WIDEST, Sums
 from bayesgem.gem.search.partitions import log_gain
-from bayesgem.gem.search.scanning import Measure, expected_by_delay, observed_by_delay, pairs_by_delay
 
 # The prior probability that a piece starts at once. Otherwise it covers one of the last few bins before its end.
-_AT_ONCE, _WIDEST = 0.75, 3
+_AT_ONCE = 0.75
 # An edge is an effect of a size that matters. So a piece's prior falls off where an effect of typical size would have
 # a squared z-score below this: over an instant, or over all the time.
 _POWER = 4.0
@@ -32,7 +32,7 @@ class Screened(IntEnum):
     RAISING, LOWERING, GAIN, LOWER, UPPER, VALUE, ADDED, ERROR = range(8)
 
 
-@kernel
+@inner
 def trigger_gain(
     first: float, second: float, exposure: float, n_events: float, typical: float, overlap: float
 ) -> tuple[float, float]:
@@ -62,7 +62,7 @@ def trigger_gain(
     return gain - math.log1p(1 / (density * width)), made / exposure
 
 
-@kernel
+@inner
 def _factor_gain(count: float, expected: float, n_events: float, total: float) -> tuple[float, float]:
     rest, room = n_events - count, max(total - expected, 0.0)
     level = (rest + 1) / (room + 1)
@@ -73,60 +73,45 @@ def _factor_gain(count: float, expected: float, n_events: float, total: float) -
     return gain, (count + 1) / (level * expected + 1)
 
 
-@kernel
+@loop
 def screen(
-    causes: np.ndarray,
-    event_offset: np.ndarray,
-    onset: np.ndarray,
-    until: np.ndarray,
-    cut_offset: np.ndarray,
-    cuts: np.ndarray,
+    sums: Sums,
+    mass: np.ndarray,
     log_mass: np.ndarray,
-    outcomes: np.ndarray,
-    weight: np.ndarray,
     typical: np.ndarray,
-    rate: Measure,
-    factors: Measure,
-) -> np.ndarray:
-    """Return an array (causes, kinds, `Screened`), for the causes' onsets and grids in compressed rows."""
-    out, n_events = np.zeros((len(causes), 3, 8)), max(len(outcomes), 1e-9)
-    for row, cause in enumerate(causes):
-        own, grid = slice(event_offset[cause], event_offset[cause + 1]), slice(cut_offset[cause], cut_offset[cause + 1])
-        origin, bounds, log_masses, masses = onset[own], cuts[grid], log_mass[grid], np.exp(log_mass[grid])
-        count, expected, second = np.zeros(len(bounds)), np.zeros(len(bounds)), np.zeros((1, 1))
+    n_events: float,
+    total: float,
+    out: np.ndarray,
+) -> None:
+    """Fill `out`, (causes, kinds, `Screened`). `mass` is the prior of each end, and `total` all expected events."""
+    count, expected, square = sums
+    for row in range(len(out)):
         for kind in range(3):
-            limit = until[kind, own]
-            expected[1:] = np.cumsum(expected_by_delay(origin, origin, limit, bounds, rate if kind else factors))
-            if kind:
-                count[1:] = np.cumsum(observed_by_delay(origin, origin, limit, bounds, outcomes))
-            else:
-                count, second = pairs_by_delay(origin, limit, bounds, outcomes, weight)
-            result, best, top, sums, prior = out[row, kind], -np.inf, 0.0, np.full(2, 1e-300), 1e-300
-            for upper in range(1, len(bounds)):
-                n_delayed = min(_WIDEST, upper - 1)
+            result, best, top, raising, lowering, prior = out[row, kind], -np.inf, 0.0, 1e-300, 1e-300, 1e-300
+            for upper in range(1, count.shape[2]):
+                n_delayed = min(WIDEST, upper - 1)
                 for option in range(n_delayed + 1):
                     lower = upper - option if option else 0
-                    n, e = count[upper] - count[lower], expected[upper] - expected[lower]
+                    n = count[kind, row, upper] - count[kind, row, lower]
+                    e = max(expected[kind, row, upper] - expected[kind, row, lower], 0.0)
                     if kind:
-                        gain, value = _factor_gain(n, e, n_events, rate.before[-1])
-                        added, variance = e * (value - 1), e * value
-                        power = e * max(1 - e / rate.before[-1], 0.0)
+                        gain, value = _factor_gain(n, e, n_events, total)
+                        added, variance, power = e * (value - 1), e * value, e * max(1 - e / total, 0.0)
                     else:
-                        square = second[upper, upper] - 2 * second[upper, lower] + second[lower, lower]
-                        gain, value = trigger_gain(n, square, e, n_events, typical[cause], 0.0)
-                        added, variance = e * value, (n * n / square if square > 0 else 0.0)
-                        power = typical[cause] ** 2 * max(1 / (variance + 1) - 1 / (n_events + 1), 0.0) * (e > 0)
+                        second = square[option, row, upper]
+                        gain, value = trigger_gain(n, second, e, n_events, typical[row], 0.0)
+                        added, variance = e * value, (n * n / second if second > 0 else 0.0)
+                        power = typical[row] ** 2 * max(1 / (variance + 1) - 1 / (n_events + 1), 0.0) * (e > 0)
                     share = (1 - _AT_ONCE) / n_delayed if option else _AT_ONCE if n_delayed else 1.0
                     share *= (power + 1e-6) / (power + _POWER)
-                    prior, weighted = prior + share * masses[upper], gain + log_masses[upper]
+                    prior, weighted = prior + share * mass[row, upper], gain + log_mass[row, upper]
                     if weighted > top:
-                        sums *= math.exp(top - weighted)
-                        top = weighted
+                        scale = math.exp(top - weighted)
+                        raising, lowering, top = raising * scale, lowering * scale, weighted
                     # A piece without events or exposure leans neither way.
-                    mass, side = share * math.exp(weighted - top), 0.5 if kind and n == 0 and e < 0.1 else added >= 0
-                    sums[0], sums[1] = sums[0] + side * mass, sums[1] + (1 - side) * mass
+                    own, side = share * math.exp(weighted - top), 0.5 if kind and n == 0 and e < 0.1 else added >= 0
+                    raising, lowering = raising + side * own, lowering + (1 - side) * own
                     if value > 0 and e > 0 and weighted > best and weighted + math.log(share) > best + 1e-7:
                         best, result[2], result[3], result[4] = weighted + math.log(share), gain, lower, upper
                         result[5], result[6], result[7] = value, added, math.sqrt(variance)
-            result[:2] = top + np.log(sums / prior)
-    return out
+            result[0], result[1] = top + math.log(raising / prior), top + math.log(lowering / prior)

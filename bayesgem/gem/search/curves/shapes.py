@@ -1,10 +1,11 @@
 """Propose a better shape for one curve, given the rest of the fit."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from bayesgem.compiled import kernel
+from bayesgem.compiled import inner, loop
 from bayesgem.gem.arrays import running
 from bayesgem.gem.model.structure import Term
 from bayesgem.gem.search.candidate import Candidate
@@ -20,7 +21,7 @@ _MOST_OVERLAP = 0.9
 def reshape(candidate: Candidate, terms: Sequence[Term], delays: Delays) -> Move:
     timeline, (kind, cause) = candidate.data.blocks.timeline, terms[0][:2]
     bounds = np.array([term[2:] for term in terms])
-    grid = refined(delays.grid_of(cause), bounds.ravel(), timeline.step(candidate.data.effect))
+    grid = refined(delays.grid, bounds.ravel(), timeline.step(candidate.data.effect))
     held, values = np.searchsorted(grid, bounds), np.array([candidate.values[term] for term in terms])
     shape = _triggers if kind == "trigger" else _factors
     gain, pieces, values = shape(candidate, kind, cause, grid, delays.log_prior_of_end(cause, grid), held, values)
@@ -29,7 +30,7 @@ def reshape(candidate: Candidate, terms: Sequence[Term], delays: Delays) -> Move
 
 def first_shape(candidate: Candidate, term: Term, delays: Delays) -> Move:
     """Give a new factor, which starts as one piece, as many as it is worth."""
-    (kind, cause), grid = term[:2], delays.grid_of(term.cause)
+    (kind, cause), grid = term[:2], delays.grid
     ending, box = delays.log_prior_of_end(cause, grid), np.searchsorted(grid, term[2:])
     gain, pieces, values = _factors(candidate, kind, cause, grid, ending, np.zeros((0, 2), np.int64), np.zeros(0), box)
     return Move(kind, cause, gain, True, _terms(kind, cause, grid[pieces], values))
@@ -80,24 +81,25 @@ def _triggers(
     """Move each bound of the cause's triggers to its best place, and add the best one more."""
     layout, (onset, _, until) = candidate.layout, candidate.data.history.origins(kind, cause)
     ticks, weight = candidate.data.blocks.timeline.to_ticks(grid), candidate.event_weights
-    first, second = pairs_by_delay(onset, until, ticks, layout.outcomes, weight)
+    first, second = pairs_by_delay(onset, ticks, layout.outcomes, weight)
     exposure = running(expected_by_delay(onset, onset, until, ticks, candidate.factor_measure))
     sums, n_events = (first, second, exposure), max(len(weight), 1.0)
-    shifted, gain = _shifted(*sums, ending, held, values)
+    shifted, end = held.copy(), int(held.max())
+    gain = _shift(*sums, ending, end, values, shifted)
     lower, upper = held.T
     # The held triggers' covariances with each running sum and with each other, once the overall level is free.
     centred = second - np.outer(first, first) / n_events
     across = centred[upper] - centred[lower]
     among = across[:, upper] - across[:, lower]
     whitened = np.linalg.solve(np.linalg.cholesky(among + np.diag(1e-9 * np.diag(second)[upper] + values**-2)), across)
-    typical = candidate.data.typical_events(cause)
-    added, piece, value = _best_addition(*sums, np.ascontiguousarray(whitened.T), ending, held.max(), n_events, typical)
+    typical = candidate.data.typical_events[layout.blocks.timeline.index[cause]]
+    added, value, *piece = _best_addition(*sums, np.ascontiguousarray(whitened.T), ending, end, n_events, typical)
     if added > gain and not (held == piece).all(axis=1).any():
         return added, np.vstack([held, piece]), np.append(values, value)
     return gain, shifted, values
 
 
-@kernel
+@inner
 def shift_gain(
     first: np.ndarray, second: np.ndarray, exposure: np.ndarray, now: int, place: int, value: float
 ) -> float:
@@ -106,35 +108,35 @@ def shift_gain(
     gain, size = -change * (exposure[high] - exposure[low]), first[high] - first[low]
     square = second[high, high] - 2 * second[high, low] + second[low, low]
     if size > 0 and square > 0:
-        gain += size**2 / square * np.log(max(1 + change * square / size, 1e-12))
+        gain += size**2 / square * math.log(max(1 + change * square / size, 1e-12))
     return gain
 
 
-@kernel
-def _shifted(
+@loop
+def _shift(
     first: np.ndarray,
     second: np.ndarray,
     exposure: np.ndarray,
     ending: np.ndarray,
-    held: np.ndarray,
+    end: int,
     values: np.ndarray,
-) -> tuple[np.ndarray, float]:
-    pieces, total = held.copy(), 0.0
-    for piece in range(len(held)):
+    pieces: np.ndarray,
+) -> float:
+    """Move each bound of the `pieces` to its best place, and return the gain."""
+    total = 0.0
+    for piece in range(len(pieces)):
         for side in range(2):
-            now, best = held[piece, side], 0.1
+            now, best = pieces[piece, side], 0.1
             for place in range(pieces[piece, 0] + 1 if side else 0, len(first) if side else pieces[piece, 1]):
                 gain = shift_gain(first, second, exposure, now, place, values[piece] * (1 if side else -1))
-                gain += CUT * (int(place > 0) - int(now > 0)) + (
-                    ending[place] - ending[now] if now == held.max() else 0
-                )
+                gain += CUT * (int(place > 0) - int(now > 0)) + (ending[place] - ending[now] if now == end else 0)
                 if gain > best:
                     best, pieces[piece, side] = gain + 1e-7, place
             total += best if pieces[piece, side] != now else 0.0
-    return pieces, total
+    return total
 
 
-@kernel
+@loop
 def _best_addition(
     first: np.ndarray,
     second: np.ndarray,
@@ -144,8 +146,9 @@ def _best_addition(
     end: int,
     n_events: float,
     typical: float,
-) -> tuple[float, np.ndarray, float]:
-    best, piece, value = -np.inf, np.zeros(2, np.int64), 0.0
+) -> tuple[float, float, int, int]:
+    """Return the gain, the value and the bounds of the best further trigger."""
+    best = -np.inf, 0.0, 0, 0
     for upper in range(1, len(first)):
         for lower in range(upper):
             size, time = first[upper] - first[lower], exposure[upper] - exposure[lower]
@@ -158,6 +161,6 @@ def _best_addition(
             overlap = min(explained / max(square - size**2 / n_events, 1e-300), _MOST_OVERLAP)
             gain, own = trigger_gain(size, square, time, n_events, typical, overlap)
             gain += CUT * (1 + (lower > 0)) + (ending[upper] - ending[end] if upper > end else 0.0)
-            if gain > best + 1e-7:
-                best, piece[0], piece[1], value = gain, lower, upper, own
-    return best, piece, value
+            if gain > best[0] + 1e-7:
+                best = gain, own, lower, upper
+    return best

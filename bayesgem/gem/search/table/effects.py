@@ -60,6 +60,8 @@ def describe_table(
     sizes: dict[str, Any] = {}
     for (cause, window), (own, added), (drawn, _) in zip(parents, given_graph, averaged, strict=True):
         ratio = float(np.median(own)) if len(own) else np.nan
+        # A sampler lists only the states that occur, and a cause that opinion alone put there may never be active.
+        drawn = drawn if len(drawn) else own
         lower, upper = np.quantile(drawn, INTERVAL) if len(drawn) else (np.nan, np.nan)
         bounds = (window, window) if sampler is None else _window_interval(sampler, cause, window)
         edges.append(Edge(cause, Interval(window, *bounds), Interval(ratio, min(lower, ratio), max(upper, ratio))))

@@ -138,6 +138,6 @@ def test_bad_options_are_named(options):
 def test_thousands_of_streams_are_drawn_without_a_chain_and_agree_with_one(monkeypatch):
     count, duration = uneven_counts(np.random.default_rng(0), [1.0, 0.001, 0.4, 0.0], 3200, 1, scale=1)
     quick = draw(label_model(count, duration, streams=2.0))
-    monkeypatch.setattr(posterior, "_MANY_SPELLS", 10**9)
+    monkeypatch.setattr(posterior, "_COSTLY", 10**9)
     assert quick.attrs["min_ess"] == 4000
     assert_agrees_with_the_table(quick, label_model(count, duration, streams=2.0))

@@ -26,6 +26,9 @@ from bayesgem.messages import counted
 
 N_STAGES = ROUNDS + 2
 SEARCH_SEED = 0  # which families get fitted does not follow the user's seed, so neither does the reported graph
+# Lines can be exactly right. A small network or a few drivers cannot, and enough rows make edges of what they miss.
+# So under these the likelihood is raised to a power that leaves it this many rows: Miller and Dunson's coarsening.
+_COARSE_ROWS = 2500
 
 
 class Bayesian:
@@ -54,10 +57,29 @@ class Bayesian:
             design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates
         )
         on_stage()
-        pool = Pool(Sample.of(design, self.features, rng), settings.hidden[0], n_jobs)
+        sample = Sample.of(design, self.features, rng)
+        self.power = _COARSE_ROWS / max(sample.least_information, _COARSE_ROWS)
+        pool = Pool(sample.reweighted(self.power), settings.hidden[0], n_jobs)
         self.search = Search(pool, constraints, self.start, rng)
-        self.posterior = self.search.run(on_stage, np.random.default_rng(settings.seed))
+        self.search.climb(on_stage)
+        if self.power < 1 and self.start.basis.drivers is None and all(family.is_line for family in self.search.best):
+            self.power, self.search = (
+                1.0,
+                Search(Pool(sample, settings.hidden[0], n_jobs), constraints, self.start, rng),
+            )
+            self.search.climb()
+        self.posterior = self.search.conclude(np.random.default_rng(settings.seed))
         self.settings = settings
+
+    @property
+    def notes(self) -> list[str]:
+        n_rows = len(self.search.pool.sample.kept)
+        coarse = (
+            f"Curves and hidden drivers are approximate, so edges were weighed as if on {self.power * n_rows:,.0f} "
+            "rows. Effects too weak to show there are left out."
+        )
+        part = f"Edges were weighed on a random {n_rows:,} rows."
+        return [coarse] if self.power < 1 else [part] * (n_rows < len(self.design.rows))
 
     def outcome(self) -> Outcome:
         design, families = self.design, self.posterior.families
@@ -115,6 +137,7 @@ class Bayesian:
             posterior.needed,
             posterior.pair_log_odds,
             posterior.pair_evidence,
+            posterior.undecided,
             estimate,
             error,
         )

@@ -7,7 +7,6 @@ import numpy as np
 from bayesgem.dbn.baselines.calendar import Calendar
 from bayesgem.dbn.baselines.features import Baseline
 from bayesgem.dbn.baselines.terms import KINDS
-from bayesgem.dbn.design import DECISIVE
 from bayesgem.dbn.likelihoods import N_NOISE
 from bayesgem.dbn.network import Network
 
@@ -59,6 +58,8 @@ class Beliefs(NamedTuple):
         The log Bayes factor given the other edges is NaN where an edge would close a cycle. It has to beat ``needed``.
     pair_log_odds, pair_evidence : shape (effect, cause)
         For an edge at any lag.
+    undecided : bool, shape (effect, cause)
+        The lag-0 edges that are not decisively more probable than their reverse, or fit the data no better.
     estimate, error : shape (effect, cause)
         The linear effect on the predictor that a pair outside the graph would have at its likeliest lag; and the
         standard error of that or, within the graph, of the sum over its lags.
@@ -69,18 +70,14 @@ class Beliefs(NamedTuple):
     needed: np.ndarray
     pair_log_odds: np.ndarray
     pair_evidence: np.ndarray
+    undecided: np.ndarray
     estimate: np.ndarray
     error: np.ndarray
 
     @classmethod
     def unknown(cls, n_variables: int, n_edges: int) -> "Beliefs":
-        return cls._make([*np.full((3, n_variables, n_edges), np.nan), *np.full((4, n_variables, n_variables), np.nan)])
-
-    @property
-    def undecided(self) -> np.ndarray:
-        """The lag-0 edges (effect, cause) that are not decisively more probable than their reverse."""
-        present = self.probability[:, : len(self.probability)]
-        return ~(present > np.exp(DECISIVE) * present.T)
+        of_edges, of_pairs = np.full((3, n_variables, n_edges), np.nan), np.full((2, n_variables, n_variables), np.nan)
+        return cls._make([*of_edges, *of_pairs, np.isnan(of_pairs[0]), *of_pairs])
 
 
 class Baselines(NamedTuple):

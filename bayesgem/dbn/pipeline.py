@@ -11,7 +11,6 @@ from bayesgem.dbn.fitted import Fitted
 from bayesgem.dbn.kinds import find_kinds
 from bayesgem.dbn.network import WEIGHT_SD
 from bayesgem.dbn.prediction.predictive import Training
-from bayesgem.dbn.search.families import MAX_ROWS
 from bayesgem.dbn.search.lags import choose_max_lag, longest_lag
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings
@@ -53,10 +52,11 @@ def learn(
         notes.append(f"Lags above {max(longest, max_lag)} were not tried. Give max_lag if effects may take longer.")
     design = build_design(series, encoding, max_lag, settings.imputation_seed)._replace(room=room)
     if settings.threshold is None:
-        outcome = bayesian.Bayesian(series, design, settings, statements, n_jobs, on_stage).outcome()
+        posterior = bayesian.Bayesian(series, design, settings, statements, n_jobs, on_stage)
+        outcome = posterior.outcome()
         l2 = float(f"{WEIGHT_SD**-2 / len(design.rows):.2g}") if settings.l2 is None else settings.l2
         used: tuple[PerLag, float, PerLag] = settings.l1 or 0.0, l2, 0.0
-        notes += [f"Edges were weighed on a random {MAX_ROWS:,} rows."] * (len(design.rows) > MAX_ROWS)
+        notes += posterior.notes
     else:
         problem = published.Penalised(design, settings)
         outcome, used = problem.learn(statements, on_stage), (problem.l1, problem.l2, settings.threshold)

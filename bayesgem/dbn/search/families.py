@@ -85,11 +85,18 @@ class Sample(NamedTuple):
             np.pad(design.slope_sd(), [(0, 0), (0, 1)], constant_values=1),
         )
 
-    def resampled(self, counts: np.ndarray) -> "Sample":
-        """With each row of the design counted this often."""
-        own, padded = self.counts * counts[self.kept], np.zeros(self.rows.counts.shape, np.float32)
-        padded[: len(own), : len(self.kept)] = own
-        return self._replace(rows=self.rows._replace(counts=jax.device_put(padded)), counts=own)
+    def reweighted(self, weights: np.ndarray | float) -> "Sample":
+        """With each of the kept rows counted this often."""
+        counts, padded = self.counts * weights, np.zeros(self.rows.counts.shape, np.float32)
+        padded[: len(counts), : len(self.kept)] = counts
+        return self._replace(rows=self.rows._replace(counts=jax.device_put(padded)), counts=counts)
+
+    @property
+    def least_information(self) -> float:
+        """The rows of the column that has the fewest. Those of a rare event are worth less, by its variance."""
+        targets = np.asarray(self.rows.targets)[: len(self.counts), : len(self.kept)]
+        worth = self.counts.sum(axis=1) * np.minimum(4 * targets.var(axis=1), 1)
+        return float(worth[worth > 0].min()) if worth.any() else 0.0
 
     def inputs_of(self, edges: Iterable[int]) -> np.ndarray:
         return np.concatenate([np.zeros(0, dtype=int), *(self.inputs[edge] for edge in edges)])

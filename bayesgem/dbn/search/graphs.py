@@ -36,6 +36,15 @@ class Orders(NamedTuple):
     def best(self) -> np.ndarray:
         return self.places[self.log_posterior.argmax()]
 
+    def reversible(self, margin: float) -> np.ndarray:
+        """Whether the best order with the effect first is within a ``margin`` of the best with the cause first.
+
+        The shape is (effect, cause). Unlike a probability, this gives no credit to a graph for fitting many orders.
+        """
+        is_later = self.places[:, :, None] > self.places[:, None]
+        best = np.where(is_later, self.log_posterior[:, None, None], -np.inf).max(axis=0)
+        return best.T > best - margin
+
 
 class Graphs(NamedTuple):
     """The posterior over the graphs that some families and their ``candidates`` (variables, slots; or -1) span."""

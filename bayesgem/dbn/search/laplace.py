@@ -157,35 +157,58 @@ def predicted_evidence(sample: Sample, families: Sequence[Family]) -> list[float
 
 
 def _log_occam_factor(stack: Stack, precision: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-    """A line's prior has a point mass on a random walk, whose own slopes sum to 1. Savage and Dickey's ratio adds it.
-
-    Without it, any two random walks would seem to pull each other back.
-    """
-    batch, n_columns, n_inputs = stack.batch, len(stack.sample.counts), stack.layout.n_inputs
     log_factor = (np.log(np.where(precision > 0, precision, 1)).sum(axis=1) - np.linalg.slogdet(hessian)[1]) / 2
+    return log_factor + np.logaddexp(0, _random_walks(stack, precision, hessian).log_odds)
+
+
+class RandomWalks(NamedTuple):
+    """A line's prior has a point mass on own slopes that sum to 1, or any two walks would seem to pull each other back.
+
+    Attributes
+    ----------
+    log_odds : shape (columns,)
+        Of that point, by Savage and Dickey's ratio.
+    sums : shape (columns, weights)
+        What gives the sum of the own slopes.
+    regression : shape (columns, weights)
+        How far each weight moves with that sum.
+    """
+
+    log_odds: np.ndarray
+    sums: np.ndarray
+    regression: np.ndarray
+
+
+def _random_walks(stack: Stack, precision: np.ndarray, hessian: np.ndarray) -> RandomWalks:
+    batch, n_inputs = stack.batch, stack.layout.n_inputs
+    walks = RandomWalks(np.full(len(precision), -np.inf), 0 * precision, 0 * precision)
     if stack.layout.hidden != (1,) or stack.layout.likelihoods != ("t",):
-        return log_factor
-    is_own = (batch.inputs >= 0) & (batch.inputs % n_columns == batch.column[:, None]) & batch.straight
-    at, sums = is_own.any(axis=1), np.pad(is_own * STRAIGHT_WEIGHT / 4, [(0, 0), (0, precision.shape[1] - n_inputs)])
-    variance = np.vecdot(sums[at], np.linalg.solve(hessian[at], sums[at, :, None])[..., 0])
-    before = (sums[at, :n_inputs] ** 2 / precision[at, :n_inputs]).sum(axis=1)
-    log_ratio = (1 / before - (np.vecdot(sums, batch.weights)[at] - 1) ** 2 / variance + np.log(before / variance)) / 2
-    log_factor[at] += np.logaddexp(0, _WALK_LOG_ODDS + log_ratio)
-    return log_factor
+        return walks
+    is_own = (batch.inputs >= 0) & (batch.inputs % len(stack.sample.counts) == batch.column[:, None]) & batch.straight
+    at, walks.sums[:, :n_inputs] = is_own.any(axis=1), is_own * STRAIGHT_WEIGHT / 4
+    sums = walks.sums[at]
+    covariance = np.linalg.solve(hessian[at], sums[..., None])[..., 0]
+    after, before = np.vecdot(sums, covariance), (sums[:, :n_inputs] ** 2 / precision[at, :n_inputs]).sum(axis=1)
+    log_ratio = (1 / before - (np.vecdot(sums, batch.weights[at]) - 1) ** 2 / after + np.log(before / after)) / 2
+    walks.log_odds[at], walks.regression[at] = _WALK_LOG_ODDS + log_ratio, covariance / after[:, None]
+    return walks
 
 
 def deviations(sample: Sample, families: Sequence[Family], n_draws: int, seed: int) -> list[Network]:
-    """Draws of each family's weights, less their mode. They come in opposite pairs, so their mean stays at the mode."""
+    """Draws of each family's weights, less their mode. They come in opposite pairs, which keeps their mean exact."""
     stack, results = Stack.of(sample, families), []
     precision = _precision(stack)
-    roots = np.linalg.cholesky(_derivatives(stack, stack.batch, precision)[3] * (1 + 1e-4 * np.eye(precision.shape[1])))
-    for family, own in zip(families, stack.parts(), strict=True):
+    hessian = _derivatives(stack, stack.batch, precision)[3]
+    walks = _random_walks(stack, precision, hessian)
+    roots = np.linalg.cholesky(hessian * (1 + 1e-4 * np.eye(precision.shape[1])))
+    for family, part in zip(families, stack.parts(), strict=True):
         rng = np.random.default_rng([seed, family.effect, *family.parents])
-        normal = rng.standard_normal((*precision[own].shape, -(-n_draws // 2)))
-        half = np.linalg.solve(roots[own].swapaxes(1, 2), normal) * (precision[own] > 0)[..., None]
-        network = _as_network(
-            np.stack([half, -half], axis=-1).reshape(*half.shape[:2], -1).transpose(2, 0, 1), stack.layout
-        )
+        normal = rng.standard_normal((*precision[part].shape, -(-n_draws // 2)))
+        half = np.linalg.solve(roots[part].swapaxes(1, 2), normal) * (precision[part] > 0)[..., None]
+        draws = np.stack([half, -half], axis=-1).reshape(*half.shape[:2], -1).transpose(2, 0, 1)
+        is_walk = rng.logistic(size=(half.shape[2], 1)).repeat(2, axis=0) < walks.log_odds[part]
+        lacking = 1 - np.vecdot(walks.sums[part], stack.batch.weights[part] + draws)
+        network = _as_network(draws + (is_walk * lacking)[..., None] * walks.regression[part], stack.layout)
         results.append(network._replace(kernel=network.kernel[..., : family.n_inputs]))
     return results
 
@@ -240,7 +263,10 @@ def _levenberg_marquardt(
         for old, new in zip([*state, batch.weights, batch.noise], [*outcome, trial.weights, trial.noise], strict=True):
             old[active[gain > 0]] = new[gain > 0]
         damping[active] = np.where(gain > 0, damping[active] / 4, 6 * damping[active] + 1e-3)
-        enough = _TOLERANCE * max(len(sample.kept), 1000) + _HOPE * np.maximum(rivals - log_likelihood, 0)[active]
+        enough = (
+            _TOLERANCE * max(sample.counts.sum(axis=1).max(), 1000)
+            + _HOPE * np.maximum(rivals - log_likelihood, 0)[active]
+        )
         # New units start next to a saddle, where the first steps gain little.
         if not len(active := active[~(np.abs(gain) < enough) | (step < 3 * has_new_units)]):
             break

@@ -43,6 +43,7 @@ class Posterior(NamedTuple):
     needed: np.ndarray
     pair_log_odds: np.ndarray
     pair_evidence: np.ndarray
+    undecided: np.ndarray
 
 
 class Search:
@@ -56,8 +57,8 @@ class Search:
         self.orders = start.orders._replace(places=places.argsort(axis=1).argsort(axis=1))
         self.best: list[Family] = []
 
-    def run(self, on_round: Callable[[], object], rng: np.random.Generator) -> Posterior:
-        """Explore, and then average over draws made with ``rng``."""
+    def climb(self, on_round: Callable[[], object] = lambda: None) -> None:
+        """Start from the linear model's graph, and explore until the best graph stays or the rounds are over."""
         pool, sample, effects = self.pool, self.pool.sample, list(range(self.n_variables))
         for effect, columns in enumerate(sample.columns):
             pool.offer(effect, sample.edges_of(self.start.graphs.candidates[columns].T.ravel()))
@@ -77,9 +78,17 @@ class Search:
             if self.explore():
                 self.advance(2)
             on_round()
+
+    def conclude(self, rng: np.random.Generator) -> Posterior:
+        """Settle on the graph to report, and average over draws made with ``rng``."""
         self.explore()
         self.fit_drawn()
-        self.advance(_SWEEPS, _CAUTION)
+        places = self.advance(_SWEEPS, _CAUTION)
+        # The choice may rest on a set of parents that was only extrapolated to, and that its fit did not bear out.
+        for _ in range(ROUNDS):
+            if not self.explore():
+                break
+            self._choose(places, _CAUTION)
         self.explore()
         self.rng = rng
         return self.summarise()
@@ -129,8 +138,8 @@ class Search:
             wanted += [(effect, own) for own in dict.fromkeys([*new[:_NEWCOMERS], *self._swaps(self.best[effect])])]
         self.pool.families(wanted, self.best)
 
-    def advance(self, n_sweeps: int, cost: float = 0.0) -> None:
-        """Draw graphs, learn the prior from them, and fit the best one when each edge has this extra ``cost``."""
+    def advance(self, n_sweeps: int, cost: float = 0.0) -> np.ndarray:
+        """Draw graphs, learn the prior from them, and choose the best graph; returns its order."""
         graphs, shape = self.pool.graphs(), (2, self.n_variables, self.n_edges)
         chances, present = np.zeros(shape), np.zeros(shape)
         for effect, (drawn, log_odds) in enumerate(self._draws(graphs, n_sweeps)):
@@ -143,7 +152,12 @@ class Search:
         agreement = ((places[:, None] < places[..., None]) * present.sum(axis=0)[:, : self.n_variables]).sum(
             axis=(1, 2)
         )
-        parents = self._under_prior(graphs, cost).mode(places[agreement.argmax()])
+        self._choose(places[agreement.argmax()], cost)
+        return places[agreement.argmax()]
+
+    def _choose(self, places: np.ndarray, cost: float) -> None:
+        """Fit the best graph under an order, when each edge has an extra ``cost``."""
+        parents = self._under_prior(self.pool.graphs(), cost).mode(places)
         self.best = self.pool.grow(self.pool.families(list(enumerate(parents))))
 
     def summarise(self) -> Posterior:
@@ -170,9 +184,10 @@ class Search:
         )
         pair_evidence = np.subtract(pair_log_odds, before, where=is_open, out=averaged)
         needed = np.where(matters > _CAUTION, _CAUTION - prior, np.inf)
-        return Posterior(
-            families, self.pool.screen(families), probability, evidence, needed, pair_log_odds, pair_evidence
-        )
+        present = probability[:, : self.n_variables]
+        undecided = ~(present > np.exp(DECISIVE) * present.T) | self.orders.reversible(DECISIVE) & (present.T > 0)
+        screens = self.pool.screen(families)
+        return Posterior(families, screens, probability, evidence, needed, pair_log_odds, pair_evidence, undecided)
 
     def draw_families(self, reported: Sequence[Family], n: int) -> tuple[np.ndarray, list[tuple[Family, np.ndarray]]]:
         """Draw whole graphs among the families that were fitted: Occam's window.
@@ -218,9 +233,8 @@ class Search:
     def resampled(self, contenders: Sequence[Family], counts: np.ndarray, rng: np.random.Generator) -> list[Family]:
         """The best families on a resample, under an order drawn for it."""
         other, known = copy.copy(self), {(own.effect, own.parents): own for own in contenders}
-        other.pool = pool = Pool(
-            self.pool.sample.resampled(counts), self.pool.widths[-1], 1, self.pool.candidates, _RESAMPLING_STEPS
-        )
+        sample = self.pool.sample.reweighted(counts[self.pool.sample.kept])
+        other.pool = pool = Pool(sample, self.pool.widths[-1], 1, self.pool.candidates, _RESAMPLING_STEPS)
         offered: list[list[Family]] = [[] for _ in self.best]
         for family, evidence in zip(contenders, pool.map(predicted_evidence, contenders), strict=True):
             offered[family.effect].append(family._replace(log_evidence=evidence))
@@ -319,9 +333,12 @@ class Search:
                 may_precede += list(~ancestors(turned).T[[cause, effect]])
         for (end, other), own in zip(ends, self._linear_parents([end for end, _ in ends], may_precede), strict=True):
             best, is_losing = self.best[end], present[end, other]
-            if (own := own if is_losing else tuple(sorted({*own, other}))) not in self.pool.fitted[end]:
-                widest = 1 if is_losing else max(self.best[other].width, FEW_UNITS * best.is_line)
-                starts[end, own] = with_parents(self.pool.sample, best, own), widest
+            widest = 1 if is_losing else max(self.best[other].width, FEW_UNITS, best.width)
+            # A line overlooks parents without a slope, and takes others in their place.
+            options = [own] if is_losing else [{*own, other}, *[{*best.parents, other}] * (not best.is_line)]
+            for parents in map(tuple, map(sorted, options)):
+                if parents not in self.pool.fitted[end]:
+                    starts[end, parents] = with_parents(self.pool.sample, best, parents), widest
         return [start for start, _ in starts.values()], [widest for _, widest in starts.values()]
 
     def _linear_parents(self, effects: list[int], may_precede: Iterable[np.ndarray]) -> list[tuple[int, ...]]:

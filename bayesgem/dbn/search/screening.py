@@ -106,7 +106,8 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
     part looks like a cause. Such an input's slope swings about, and is small against the function's curved part.
     """
     stack = Stack.of(sample, families)
-    predictors, slopes = stack.run(lambda part, terms, predictions: predictions[:2], stack.batch)
+    predictors, slopes, working = stack.run(lambda part, terms, predictions: (*predictions[:2], terms[3]), stack.batch)
+    noise = (working.residual / (working.root + 1e-12)) ** 2
     features, results = np.asarray(sample.rows.features), []
     for family, first in zip(families, stack.first, strict=False):
         inputs, squares, misfit = sample.inputs_of(family.parents), 0.0, 0.0
@@ -117,7 +118,8 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
             values, gradients = predictors[at, rows], kernel.T @ slopes[at][:, rows]
             curved = values - np.linalg.lstsq(linear @ linear.T, linear @ values)[0] @ linear
             own = (gradients**2).mean(axis=1)
-            largest = np.minimum(_MISFIT * curved.std(), np.sqrt(own / _STEADY))
+            share = curved.var() / (curved.var() + noise[at, rows].mean())
+            largest = np.minimum(_MISFIT * share * curved.std(), np.sqrt(own / _STEADY))
             squares, misfit = squares + own, misfit + largest * gradients.std(axis=1)
         parent = np.repeat(np.arange(len(family.parents)), [len(sample.inputs[edge]) for edge in family.parents])
         results.append(

@@ -10,8 +10,8 @@ import numpy as np
 from bayesgem.dbn.baselines.calendar import clock_of, make_calendar
 from bayesgem.dbn.baselines.hidden import Drivers, factor_analysis
 from bayesgem.dbn.baselines.terms import Basis, Choice, Comparison, make_basis
-from bayesgem.dbn.constraints import Constraints
-from bayesgem.dbn.design import Design
+from bayesgem.dbn.constraints import Constraints, constraints_of
+from bayesgem.dbn.design import DECISIVE, Design
 from bayesgem.dbn.regression import Regression
 from bayesgem.dbn.search.graphs import Graphs, Orders, Scored
 from bayesgem.dbn.search.prior import EdgePrior
@@ -20,6 +20,7 @@ from bayesgem.dbn.settings import Settings
 
 _N_CANDIDATES, _N_INSTANT = 32, 10
 _ROUNDS = 4
+_DRIVEN_STEPS = 100  # rounds times columns; the fewer columns pin the drivers down, the slower the rounds converge
 _MOST_DRIVERS, _COLUMNS_PER_DRIVER = 8, 4  # among three variables, one hidden driver is the same as three edges
 _CLOCK = 0.005  # the share of its variance that a clock's baseline leaves
 
@@ -60,43 +61,62 @@ class LinearModel:
         required = tuple(own if isinstance(own, str) else "period" for own in self.settings.baseline or ())
         return Comparison(self.design, basis, required)
 
-    def first_choice(self, allowed: np.ndarray) -> tuple[list[list[int]], list[Choice], np.ndarray]:
-        """Parents, baselines and residuals, given each column's last value and any clock that explains it.
+    def first_choice(self, allowed: np.ndarray) -> tuple[list[list[int]], list[Choice]]:
+        """Parents and baselines, given each column's last value and any clock that explains it.
 
         A clock is a column that its baseline leaves nothing of, such as a switch or a timetable. Its effects look
         like a baseline of their own, so the edge has to be tried first. ``allowed`` has the shape (columns, inputs).
         """
         plain, n_columns, variances = self.plain, self.design.n_columns, self.slope_variance
         parents = [[j + n_columns] * bool(allowed[j, j + n_columns :][:1].any()) for j in range(n_columns)]
-        choices, residuals = plain.choose(parents, variances)
+        choices = plain.choose(parents, variances)[0]
         left = [plain.regression(own).squares(column) for column, own in enumerate(choices)]
         is_clock = left < _CLOCK * plain.plain.squares(np.arange(n_columns))
         if not is_clock.any():
-            return parents, choices, residuals
+            return parents, choices
         costs = np.where(allowed & np.tile(is_clock, self.design.max_lag + 1), self.edge_cost, np.inf)
         for j in np.flatnonzero(~is_clock).tolist():
             parents[j] += plain.plain.given(parents[j], variances[j, parents[j]]).select(j, variances[j], costs[j])[0]
-        return parents, *plain.choose(parents, variances)
+        return parents, plain.choose(parents, variances)[0]
 
     def fit(self, constraints: Constraints, rng: np.random.Generator) -> Start:
-        """Without hidden drivers, and then with ever more of them for as long as the evidence prefers them."""
-        design, n_columns, variable = self.design, self.design.n_columns, self.design.encoding.variable
+        """The data alone decide on hidden drivers. Or one that copies a variable would get round a statement on it."""
+        prior, unadvised = self._prior(constraints), self._prior(constraints_of((), self.design))
+        if not self.settings.allows("hidden"):
+            return self._alternate(prior, self.plain, self.first_choice(np.isfinite(prior[0]))[1], rng)
+        start = self._with_best_drivers(unadvised, rng)
+        if all(map(np.array_equal, prior, unadvised)):
+            return start
+        if start.basis.drivers is None:
+            return self._alternate(prior, self.plain, self.first_choice(np.isfinite(prior[0]))[1], rng)
+        return self._alternate(prior, self.comparison(start.residuals, start.basis.drivers), start.choices, rng)
+
+    def _prior(self, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
+        """The log odds of each input, and what is added for the first of each pair of columns."""
+        design, variable = self.design, self.design.encoding.variable
         log_odds, pair_log_odds = EdgePrior.initial(*design.possible.shape).with_statements(constraints)
-        prior = design.by_input(log_odds), pair_log_odds[variable][:, variable]
-        parents, choices, residuals = self.first_choice(np.isfinite(prior[0]))
+        return design.by_input(log_odds), pair_log_odds[variable][:, variable]
+
+    def _with_best_drivers(self, prior: tuple, rng: np.random.Generator) -> Start:
+        """Without hidden drivers, and then with ever more of them for as long as the evidence is decisive."""
+        n_columns, is_required = self.design.n_columns, "hidden" in (self.settings.baseline or ())
+        parents, choices = self.first_choice(np.isfinite(prior[0]))
         best = plain = self._alternate(prior, self.plain, choices, rng)
-        is_required = "hidden" in (self.settings.baseline or ())
-        is_tried = is_required or (self.settings.allows("hidden") and plain.n_edges(n_columns) >= n_columns)
-        for n_drivers in range(
-            1, 1 + is_tried * int(np.clip(n_columns // _COLUMNS_PER_DRIVER, is_required, _MOST_DRIVERS))
-        ):
-            drivers, is_forced = self._drivers(residuals, n_drivers), is_required and best is plain
+        if not is_required and plain.n_edges(n_columns) < n_columns:
+            return plain
+        # What the past leaves of each column, so that no lagged edge passes for a driver.
+        past = [own[own >= n_columns] for own in plain.graphs.candidates]
+        innovations = np.array(
+            [self.plain.residuals(j, past[j], self.slope_variance[j], choices[j]) for j in range(n_columns)]
+        )
+        for n_drivers in range(1, 1 + int(np.clip(n_columns // _COLUMNS_PER_DRIVER, is_required, _MOST_DRIVERS))):
+            drivers, is_forced = self._drivers(innovations, n_drivers), is_required and best is plain
             # Drivers that explain less than half of the correlations are not worth a search.
             if not is_forced and drivers.gain < drivers.most_gain / 2:
                 break
-            comparison = self.comparison(residuals, drivers)
+            comparison = self.comparison(innovations, drivers)
             driven = self._alternate(prior, comparison, comparison.choose(parents, self.slope_variance)[0], rng)
-            if not is_forced and self._log_evidence(driven) < self._log_evidence(best):
+            if not is_forced and self._log_evidence(driven) < self._log_evidence(best) + DECISIVE:
                 break
             best = driven
         # Any misfit of the lines favours the richer model, so drivers must also do the work of most edges.
@@ -118,18 +138,17 @@ class LinearModel:
     ) -> Start:
         """Choose the parents given the baselines, and the baselines given the parents, until both settle."""
         orders, drivers = Orders.random(self.design.n_columns, rng), comparison.basis.drivers
-        for round_ in range(_ROUNDS):
+        for round_ in range(_ROUNDS if drivers is None else max(_ROUNDS, _DRIVEN_STEPS // len(choices))):
             lines = [self._line(comparison.regression(own), column, *prior) for column, own in enumerate(choices)]
-            graphs = Graphs.of(
-                [[own] for own in lines], [own.candidates.tolist() for own in lines], prior[0].shape[1]
-            ).under(*prior)
+            candidates = [line.candidates.tolist() for line in lines]
+            graphs = Graphs.of([[line] for line in lines], candidates, prior[0].shape[1]).under(*prior)
             orders = graphs.orders(orders, 3 if round_ else 6, 5, rng)
-            before, parents = [own.variances > 0 for own in choices], graphs.mode(orders.best)
+            before, parents = [choice.variances > 0 for choice in choices], graphs.mode(orders.best)
             choices, residuals = comparison.choose(parents, self.slope_variance)
-            if drivers is not None or any(own.offset_variance for own in choices):
+            if drivers is not None or any(choice.offset_variance for choice in choices):
                 comparison = self.comparison(residuals, drivers and self._drivers(residuals, drivers.loadings.shape[1]))
                 choices, residuals = comparison.choose(parents, self.slope_variance)
-            elif np.array_equal(before, [own.variances > 0 for own in choices]):
+            elif np.array_equal(before, [choice.variances > 0 for choice in choices]):
                 break
         return Start(comparison.basis, choices, graphs, orders, parents, residuals)
 

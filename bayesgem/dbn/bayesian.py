@@ -14,10 +14,11 @@ from bayesgem.dbn.network import Network, input_strengths, resize, take
 from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.published import Penalised
 from bayesgem.dbn.search.draws import draw_models
-from bayesgem.dbn.search.families import Family, Sample
+from bayesgem.dbn.search.families import Family
 from bayesgem.dbn.search.graphs import as_graph
 from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.posterior import ROUNDS, Search
+from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.search.start import LinearModel
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import Settings
@@ -28,7 +29,7 @@ N_STAGES = ROUNDS + 2
 SEARCH_SEED = 0  # which families get fitted does not follow the user's seed, so neither does the reported graph
 # Lines can be exactly right. A small network or a few drivers cannot, and enough rows make edges of what they miss.
 # So under these the likelihood is raised to a power that leaves it this many rows: Miller and Dunson's coarsening.
-_COARSE_ROWS = 2500
+_COARSE_ROWS = 2000
 
 
 class Bayesian:
@@ -57,29 +58,29 @@ class Bayesian:
             design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates
         )
         on_stage()
-        sample = Sample.of(design, self.features, rng)
-        self.power = _COARSE_ROWS / max(sample.least_information, _COARSE_ROWS)
-        pool = Pool(sample.reweighted(self.power), settings.hidden[0], n_jobs)
-        self.search = Search(pool, constraints, self.start, rng)
-        self.search.climb(on_stage)
-        if self.power < 1 and self.start.basis.drivers is None and all(family.is_line for family in self.search.best):
-            self.power, self.search = (
-                1.0,
-                Search(Pool(sample, settings.hidden[0], n_jobs), constraints, self.start, rng),
-            )
-            self.search.climb()
+
+        def searched(most_rows: float, on_round: Callable[[], object]) -> Search:
+            pool = Pool(Sample.of(design, self.features, rng, most_rows), settings.hidden[0], n_jobs)
+            search = Search(pool, constraints, self.start, rng)
+            search.climb(on_round)
+            return search
+
+        self.search = searched(_COARSE_ROWS, on_stage)
+        is_exact = self.start.basis.drivers is None and all(family.is_line for family in self.search.best)
+        if is_exact and self.search.pool.sample.power < 1:
+            self.search = searched(np.inf, lambda: None)
         self.posterior = self.search.conclude(np.random.default_rng(settings.seed))
         self.settings = settings
 
     @property
     def notes(self) -> list[str]:
-        n_rows = len(self.search.pool.sample.kept)
+        n_rows, power = len(self.search.pool.sample.kept), self.search.pool.sample.power
         coarse = (
-            f"Curves and hidden drivers are approximate, so edges were weighed as if on {self.power * n_rows:,.0f} "
+            f"Curves and hidden drivers are approximate, so edges were weighed as if on {power * n_rows:,.0f} "
             "rows. Effects too weak to show there are left out."
         )
         part = f"Edges were weighed on a random {n_rows:,} rows."
-        return [coarse] if self.power < 1 else [part] * (n_rows < len(self.design.rows))
+        return [coarse] if power < 1 else [part] * (n_rows < len(self.design.rows))
 
     def outcome(self) -> Outcome:
         design, families = self.design, self.posterior.families

@@ -1,6 +1,7 @@
 """Which device the work runs on, and workers that keep to it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -10,6 +11,14 @@ import joblib
 from bayesgem.parallel import run_tasks
 
 Result = TypeVar("Result")
+
+# JAX 0.10 compiles for a CPU twice as fast with its older emitters, and the code is as fast. Later versions lack them.
+_COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def jit(*static: str) -> Callable[[Callable[..., Any]], Any]:
+    """`jax.jit` with the names of the static arguments. Within another ``jit``, call the result's ``__wrapped__``."""
+    return functools.partial(jax.jit, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
 
 
 def on_cpu() -> bool:

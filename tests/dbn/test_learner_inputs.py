@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import bayesgem as bg
 from bayesgem.dbn.design import build_design
 from bayesgem.dbn.encoding import encode
-from bayesgem.dbn.search import families
+from bayesgem.dbn.search import sample
 from tests.dbn.examples import CATCHMENT_EDGES, catchment, cross_pairs, edge_set, noise, rate, smooth
 
 
@@ -203,7 +203,7 @@ def test_independent_variables_get_next_to_no_edges(make):
 
 
 def test_a_long_series_is_weighed_on_a_part_of_its_rows_and_fitted_on_all(monkeypatch):
-    monkeypatch.setattr(families, "MAX_ROWS", 500)
+    monkeypatch.setattr(sample, "MAX_ROWS", 500)
     series = noise(12_000).assign(b=lambda s: s.b + s.a.shift(1, fill_value=0))
     fit = bg.fit_dbn(series, max_lag=2)
     assert fit.evidence.sel(cause="a", effect="b", lag=1) == pytest.approx(250 * np.log(2), rel=0.25)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
+from bayesgem.dbn.devices import jit
 from bayesgem.dbn.encoding import Encoding
 from bayesgem.dbn.likelihoods import count_shape
 from bayesgem.dbn.network import Array, predictor, take
@@ -169,12 +170,12 @@ def advance(
     return Row(targets, means, windows[: len(past)])
 
 
-@jax.jit
+@jit()
 def _expected(model: Model, columns: Columns, errors: Errors, past: Array, offsets: Array) -> Array:
     return advance(model, columns, errors, past, offsets + _drivers(model, past), None, False).targets
 
 
-@functools.partial(jax.jit, static_argnames="has_counts")
+@jit("has_counts")
 def draw_row(
     models: Model,
     columns: Columns,
@@ -196,13 +197,13 @@ def draw_row(
     return jax.lax.map(lambda own: of_model(*own), (models, past, undisturbed, offsets, shocks))
 
 
-@jax.jit
+@jit()
 def _predictors(model: Model, windows: Array) -> Array:
     outputs = jax.lax.map(lambda column: _network_output(model, column, windows), jnp.arange(len(model.order)))
     return outputs + _drivers(model, windows[len(model.order) :])
 
 
-@jax.jit
+@jit()
 def _altered(model: Model, background: Array, columns: Array, inputs: Array, values: Array) -> Array:
     outputs = jax.lax.map(
         lambda own: _network_output(model, own[0], background.at[own[1]].set(own[2])), (columns, inputs, values)

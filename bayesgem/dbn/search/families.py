@@ -3,109 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from bayesgem.dbn import likelihoods
-from bayesgem.dbn.baselines.features import Features
-from bayesgem.dbn.design import Design
-from bayesgem.dbn.network import STRAIGHT_WEIGHT, Network, padded_length
-from bayesgem.dbn.search.kernels import Rows
-
-MAX_ROWS = 50_000
-_GLIMPSE = 1000  # rows that suffice to choose a start
-
-
-class Sample(NamedTuple):
-    """The rows on which families are fitted, and what each edge and variable stands for in them.
-
-    Attributes
-    ----------
-    kept : int
-        Their places in the design.
-    windows, counts
-        The host's copies of those in ``rows``, without padding.
-    edge : int, shape (inputs,)
-    inputs, columns : list of int arrays
-        Those of each edge, and of each variable.
-    likelihoods, mean_predictors : shape (columns,)
-    slope_sd : shape (columns, inputs + 1)
-    """
-
-    rows: Rows
-    kept: np.ndarray
-    windows: np.ndarray
-    counts: np.ndarray
-    edge: np.ndarray
-    inputs: list[np.ndarray]
-    columns: list[np.ndarray]
-    likelihoods: np.ndarray
-    mean_predictors: np.ndarray
-    slope_sd: np.ndarray
-
-    @classmethod
-    def of(cls, design: Design, features: Features, rng: np.random.Generator) -> "Sample":
-        """Take all rows, or a random part of a very long series in which the rarely observed come first.
-
-        A row counts for less by the share of the degrees of freedom that its baseline has spent, and twice by the
-        share of imputed inputs: they tell nothing, and the draws add noise of their own.
-        """
-        worth = (1 - features.spent[:, None]) * (1 - design.imputed) ** 2
-        counts, kept = design.observed * worth, np.arange(len(design.rows))
-        if len(kept) > MAX_ROWS:
-            rarity = np.where(design.observed, design.observed.mean(axis=1, keepdims=True), 1).min(axis=0)
-            kept = np.sort(np.argsort(rng.random(len(kept)) * np.sqrt(rarity))[:MAX_ROWS])
-
-        def padded(array: np.ndarray) -> np.ndarray:
-            ends = [
-                padded_length(len(array) + 1, 32) - len(array),
-                *[0] * (array.ndim - 2),
-                padded_length(max(len(kept), min(design.room, MAX_ROWS))) - len(kept),
-            ]
-            return np.pad(array[..., kept].astype(np.float32), [(0, end) for end in ends])
-
-        rounding = np.pad(design.rounding(), (0, len(padded(counts)) - len(counts)), constant_values=1).astype(
-            np.float32
-        )
-        rows = Rows(
-            *jax.device_put([*map(padded, (design.windows, design.targets, counts, features.values)), rounding])
-        )
-        means = ((design.targets * counts).sum(axis=1) + 0.5) / (counts.sum(axis=1) + 1)
-        names, edge, variable = design.encoding.likelihoods, design.edge_of_input, design.encoding.variable
-        return cls(
-            rows,
-            kept,
-            design.windows[:, kept],
-            counts[:, kept],
-            edge,
-            np.split(np.arange(len(edge)), np.flatnonzero(np.diff(edge)) + 1),
-            np.split(np.arange(len(variable)), np.flatnonzero(np.diff(variable)) + 1),
-            names,
-            np.array([likelihoods.link(name, mean) for name, mean in zip(names, means, strict=True)]),
-            np.pad(design.slope_sd(), [(0, 0), (0, 1)], constant_values=1),
-        )
-
-    def reweighted(self, weights: np.ndarray | float) -> "Sample":
-        """With each of the kept rows counted this often."""
-        counts, padded = self.counts * weights, np.zeros(self.rows.counts.shape, np.float32)
-        padded[: len(counts), : len(self.kept)] = counts
-        return self._replace(rows=self.rows._replace(counts=jax.device_put(padded)), counts=counts)
-
-    @property
-    def least_information(self) -> float:
-        """The rows of the column that has the fewest. Those of a rare event are worth less, by its variance."""
-        targets = np.asarray(self.rows.targets)[: len(self.counts), : len(self.kept)]
-        worth = self.counts.sum(axis=1) * np.minimum(4 * targets.var(axis=1), 1)
-        return float(worth[worth > 0].min()) if worth.any() else 0.0
-
-    def inputs_of(self, edges: Iterable[int]) -> np.ndarray:
-        return np.concatenate([np.zeros(0, dtype=int), *(self.inputs[edge] for edge in edges)])
-
-    def edges_of(self, inputs: Iterable[int]) -> list[int]:
-        return list(dict.fromkeys(int(self.edge[k]) for k in inputs if k >= 0))
-
-    def glimpse(self, inputs: np.ndarray) -> np.ndarray:
-        return self.windows[inputs, :: -(-self.windows.shape[1] // _GLIMPSE)]
+from bayesgem.dbn.network import STRAIGHT_WEIGHT, Network
+from bayesgem.dbn.search.sample import Sample
 
 
 class Family(NamedTuple):

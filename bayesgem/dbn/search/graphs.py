@@ -43,7 +43,7 @@ class Orders(NamedTuple):
         """
         is_later = self.places[:, :, None] > self.places[:, None]
         best = np.where(is_later, self.log_posterior[:, None, None], -np.inf).max(axis=0)
-        return best.T > best - margin
+        return best - margin < best.T
 
 
 class Graphs(NamedTuple):

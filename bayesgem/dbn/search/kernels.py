@@ -3,14 +3,13 @@
 Each function takes a batch of columns. They are compiled apart, so that a new size of network reuses the likelihood.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from bayesgem.dbn.devices import on_cpu
+from bayesgem.dbn.devices import jit, on_cpu
 from bayesgem.dbn.likelihoods import LIKELIHOODS
 from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, predictor, take, unflatten
 from bayesgem.dbn.solvers.objective import Layout
@@ -85,7 +84,7 @@ def _by_row(one: Batch, rows: Rows, layout: Layout) -> tuple[Array, Network]:
     return by_row(parameters, rows.windows[one.inputs], rows.features[one.column])
 
 
-@functools.partial(jax.jit, static_argnames="layout")
+@jit("layout")
 def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Array]:
     """The predictor, its derivative by each unit's drive, and its sensitivity to the inputs, relative to the mean."""
 
@@ -93,13 +92,14 @@ def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Arr
         values, derivatives = _by_row(one, rows, layout)
         kernel, slopes = unflatten(one.weights, take(layout.filled(0), 0)).kernel, derivatives.biases[0]
         squares = (slopes * (kernel @ kernel.T @ slopes)).sum(axis=0) + 1e-12
+        counts = rows.counts[one.column]
         # A new parent may act where the network is steep, or everywhere alike.
-        return values, slopes, (1 + jnp.sqrt(jnp.abs(squares) / squares.mean())) / 2
+        return values, slopes, (1 + jnp.sqrt(jnp.abs(squares) * counts.sum() / (counts @ squares + 1e-12))) / 2
 
     return _each(of_one, batch.column, batch)
 
 
-@functools.partial(jax.jit, static_argnames="likelihood")
+@jit("likelihood")
 def weigh(
     column: Array, noise: Array, predictors: Array, rows: Rows, likelihood: str
 ) -> tuple[Array, Array, Array, Working]:
@@ -123,8 +123,8 @@ def weigh(
     return _each(of_one, column, column, noise, predictors)
 
 
-@functools.partial(jax.jit, static_argnames="layout")
-def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: Rows, layout: Layout) -> Array:
+@jit("layout")
+def normal_equations(batch: Batch, working: Working, rows: Rows, layout: Layout) -> Array:
     """The cross-products of the weighted Jacobian and, last, the residual.
 
     The curvature of a network with several units takes most of the time, and a part of a long series gives it.
@@ -132,8 +132,8 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: R
     stride = max(rows.windows.shape[1] // _CURVATURE_ROWS, 1) if layout.hidden[0] > 1 else 1
     some = jax.tree.map(lambda own: own[..., ::stride], rows._replace(rounding=None))
 
-    def of_one(one: Batch, working: Working, sensitivity: Array) -> Array:
-        scale = (working.root * sensitivity)[::stride]
+    def of_one(one: Batch, working: Working) -> Array:
+        scale = working.root[::stride]
         parts = [own.reshape(-1, len(scale)) for own in jax.tree.leaves(_by_row(one, some, layout)[1]) if own.size]
         stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None, ::stride]])
         if stride == 1:
@@ -143,10 +143,10 @@ def normal_equations(batch: Batch, working: Working, sensitivity: Array, rows: R
         )
         return (stride * stacked @ stacked.T).at[-1, :-1].set(gradient)
 
-    return _each(of_one, batch.column, batch, working, sensitivity)
+    return _each(of_one, batch.column, batch, working)
 
 
-@jax.jit
+@jit()
 def screen(
     batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows, n_columns: int
 ) -> tuple[Array, ...]:

@@ -10,15 +10,18 @@ from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.likelihoods import N_NOISE
 from bayesgem.dbn.network import STRAIGHT_WEIGHT, WEIGHT_SD, Network, take
 from bayesgem.dbn.search import kernels
-from bayesgem.dbn.search.families import Family, Sample
+from bayesgem.dbn.search.families import Family
 from bayesgem.dbn.search.kernels import Batch
+from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.solvers.objective import Layout
 
 INTERCEPT_SD = 5.0
 ROUNDING = 3e-6  # of a sum of squares in single precision
 _CURVE_COST = 1.5  # the log prior odds of a line against each curved network
 _WALK_LOG_ODDS = -1.0  # that a variable which follows its own past is a random walk
-_SIZES = (12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
+FEW_UNITS = 4
+_LINEAR_NEWCOMERS = 12  # the fewest candidates in which a family is linearised
+_SIZES = (6, 12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
 _ROWS_AT_ONCE = {"cpu": 2**15, "accelerator": 2**20}
 # A fit ends when a step gains less log-likelihood per row than this, plus this share of what it lacks to its rival.
 _TOLERANCE, _HOPE = 3e-4, 0.1
@@ -26,12 +29,13 @@ _TOLERANCE, _HOPE = 3e-4, 0.1
 
 def layout_of(sample: Sample, family: Family) -> Layout:
     likelihood, n_features = str(sample.likelihoods[sample.columns[family.effect][0]]), family.network.baseline.shape[1]
-    return Layout(1, _size(family.n_inputs, family.width), (family.width,), n_features, (likelihood,))
+    return Layout(1, padded_size(family.n_inputs, family.width), (family.width,), n_features, (likelihood,))
 
 
-def _size(n_inputs: int, width: int) -> int:
-    """Padding costs a single unit less than compiling another size would."""
-    return next(own for own in _SIZES if own >= n_inputs and (width > 1 or own != _SIZES[1]))
+def padded_size(n_inputs: int, width: int) -> int:
+    """The padded number of inputs. The work grows with the square of the weights, so wider networks get more sizes."""
+    skipped = {6: width <= FEW_UNITS, 20: width == 1}
+    return next(size for size in _SIZES if size >= n_inputs and not skipped.get(size))
 
 
 class Stack(NamedTuple):
@@ -80,13 +84,14 @@ class Stack(NamedTuple):
     def run(self, function: Callable[..., Any], batch: Batch, *extras: np.ndarray) -> Any:
         """Join the results of ``function(batch, weigh's results, predict's results, *extras)`` on parts of one size."""
         rows, n_columns, results = self.sample.rows, len(batch.column), []
-        size = self.part_size
+        # The likelihood compiles slowly, so it is kept from the shapes that it does not need.
+        size, outcomes = self.part_size, rows._replace(windows=None, features=None)
         whole = jax.tree.map(lambda array: _padded(array, -n_columns % size), (batch, extras))
         whole[0].column[n_columns:] = -1
         for first in range(0, n_columns, size):
             part, others = take(whole, slice(first, first + size))
             predictions = kernels.predict(part, rows, self.layout.sizes)
-            terms = kernels.weigh(part.column, part.noise, predictions[0], rows, self.layout.likelihoods[0])
+            terms = kernels.weigh(part.column, part.noise, predictions[0], outcomes, self.layout.likelihoods[0])
             results.append(function(part, terms, predictions, *others))
         ends = range(n_columns, 0, -size)
         return jax.tree.map(
@@ -220,10 +225,9 @@ def _precision(stack: Stack) -> np.ndarray:
 
 def _derivatives(stack: Stack, batch: Batch, precision: np.ndarray) -> list[np.ndarray]:
     """The log posterior and log-likelihood; the gradient and Gauss-Newton matrix of the weights; those of the noise."""
-    ones = jax.device_put(np.ones((stack.part_size, stack.sample.rows.windows.shape[1]), np.float32))
 
     def linearised(part: Batch, terms: tuple, predictions: tuple) -> tuple:
-        return *terms[:3], kernels.normal_equations(part, terms[3], ones, stack.sample.rows, stack.layout.sizes)
+        return *terms[:3], kernels.normal_equations(part, terms[3], stack.sample.rows, stack.layout.sizes)
 
     log_likelihood, by_noise, information, gram = stack.run(linearised, batch)
     penalty = (precision * batch.weights**2).sum(axis=1) + (batch.noise**2).sum(axis=1)
@@ -244,31 +248,46 @@ def _levenberg_marquardt(
     stack: Stack, rivals: np.ndarray, n_steps: int, has_new_units: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Move the stack's weights and noise to the posterior mode; return the log-likelihood and log evidence there."""
-    batch, sample, layout, precision = stack.batch, stack.sample, stack.layout, _precision(stack)
+    batch, layout, precision = stack.batch, stack.layout, _precision(stack)
     diagonal, intercept = np.arange(precision.shape[1]), layout.hidden[0] * (layout.n_inputs + 1)
     active, damping = np.arange(len(rivals)), 1e-3 * ~batch.straight.all(axis=1)
+    tolerance = _TOLERANCE * max(stack.sample.counts.sum(axis=1).max(), 1000)
     log_posterior, log_likelihood, gradient, hessian, by_noise, information = state = _derivatives(
         stack, batch, precision
     )
     for step in range(n_steps * (1 + has_new_units)):
-        damped, trial = hessian[active], take(batch, active)
+        damped = hessian[active]
         damped[:, diagonal, diagonal] += (damping * hessian[:, intercept, intercept] / 4)[active, None]
-        trial.weights[:] += np.linalg.solve(damped, gradient[active, :, None])[..., 0]
-        move = np.linalg.solve(information[active], by_noise[active, :, None])[..., 0] / (
+        move = np.linalg.solve(damped, gradient[active, :, None])[..., 0]
+        shift = np.linalg.solve(information[active], by_noise[active, :, None])[..., 0] / (
             1 + 10 * damping[active, None]
         )
-        trial.noise[:] += move / np.maximum(2 * np.abs(move).max(axis=1, keepdims=True), 1)
+        shift /= np.maximum(2 * np.abs(shift).max(axis=1, keepdims=True), 1)
+        trial = take(batch, active)
+        trial.weights[:] += move
+        trial.noise[:] += shift
+        promise = (np.vecdot(gradient[active], move) + np.vecdot(by_noise[active], shift)) / 2
+        # New units start next to a saddle, where the first steps gain little.
+        is_early = step < 4 * has_new_units
+        is_small = (promise < tolerance) & (not is_early)
+        # The last small step is taken on trust. Several units have flat directions, in which it could go far.
+        log_posterior[active[is_small]] += promise[is_small]
+        if layout.hidden == (1,):
+            batch.weights[active[is_small]], batch.noise[active[is_small]] = (
+                trial.weights[is_small],
+                trial.noise[is_small],
+            )
+        hopeless = _HOPE * np.maximum(rivals - log_likelihood, 0)[active] * (not is_early)
+        goes_on = ~is_small & (promise >= hopeless * (step > 0))
+        if not goes_on.any():
+            break
+        active, trial = active[goes_on], take(trial, goes_on)
         outcome = _derivatives(stack, trial, precision[active])
         gain = outcome[0] - log_posterior[active]
         for old, new in zip([*state, batch.weights, batch.noise], [*outcome, trial.weights, trial.noise], strict=True):
             old[active[gain > 0]] = new[gain > 0]
         damping[active] = np.where(gain > 0, damping[active] / 4, 6 * damping[active] + 1e-3)
-        enough = (
-            _TOLERANCE * max(sample.counts.sum(axis=1).max(), 1000)
-            + _HOPE * np.maximum(rivals - log_likelihood, 0)[active]
-        )
-        # New units start next to a saddle, where the first steps gain little.
-        if not len(active := active[~(np.abs(gain) < enough) | (step < 3 * has_new_units)]):
+        if not len(active := active[~(np.abs(gain) < tolerance + hopeless[goes_on]) | is_early]):
             break
     return log_likelihood, log_posterior + _log_occam_factor(stack, precision, hessian)
 
@@ -277,7 +296,7 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
     """For each family, the linear model in which candidates join its parents. Categories need a fit of their own."""
     sample, batch, has_scale = stack.sample, stack.batch, stack.layout.likelihoods == ("t",)
     n_parents = (batch.inputs >= 0).sum(axis=1)
-    size = _size(max(n_parents.max() + _SIZES[0], stack.layout.n_inputs, _SIZES[1]), 1)
+    size = padded_size(max(n_parents.max() + _LINEAR_NEWCOMERS, stack.layout.n_inputs, 32), 1)
     inputs, offered = np.pad(batch.inputs, [(0, 0), (0, size - batch.inputs.shape[1])], constant_values=-1), []
     for family, at in zip(families, stack.first, strict=False):
         edges = [k for k in candidates[family.effect] if k not in family.parents and len(sample.inputs[k]) == 1]
@@ -290,7 +309,8 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
         line = part._replace(
             inputs=inputs, weights=flat.repeat(len(inputs), 0), straight=np.ones((len(inputs), 1), bool)
         )
-        return kernels.normal_equations(line, terms[3], predictions[2], sample.rows, layout.sizes)
+        working = terms[3]._replace(root=terms[3].root * predictions[2])
+        return kernels.normal_equations(line, working, sample.rows, layout.sizes)
 
     gram = stack.with_baseline_prior(stack.run(as_line, batch, inputs))
     sd, place = np.ones(gram.shape[:2]), np.arange(gram.shape[1])

@@ -6,12 +6,12 @@ from typing import Any
 
 from bayesgem.dbn.devices import run_on_device
 from bayesgem.dbn.search import laplace
-from bayesgem.dbn.search.families import Family, Sample, curve, widened, with_parents
+from bayesgem.dbn.search.families import Family, curve, widened, with_parents
 from bayesgem.dbn.search.graphs import Graphs, Scored
+from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.search.sampler import MOST_CANDIDATES
 from bayesgem.dbn.search.screening import Screen, screen_families
 
-FEW_UNITS = 4
 _STEPS = 12
 _MOST_WEIGHTS = 200  # in a network's kernel; the work grows with their square
 _FAMILIES_PER_TASK = 48
@@ -35,7 +35,7 @@ class Pool:
         candidates: list[list[int]] | None = None,
         n_steps: int = _STEPS,
     ) -> None:
-        self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(FEW_UNITS, width), width})
+        self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(laplace.FEW_UNITS, width), width})
         self.n_steps = n_steps
         self.candidates = list(candidates or [[] for _ in sample.columns])
         self.fitted: list[dict[tuple[int, ...], Family]] = [{} for _ in sample.columns]

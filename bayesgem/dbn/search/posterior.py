@@ -17,8 +17,8 @@ from bayesgem.dbn.constraints import CERTAIN, Constraints
 from bayesgem.dbn.design import DECISIVE
 from bayesgem.dbn.search.families import Family, line, with_parents
 from bayesgem.dbn.search.graphs import N_CHAINS, Graphs, Scored, as_graph
-from bayesgem.dbn.search.laplace import predicted_evidence
-from bayesgem.dbn.search.pool import FEW_UNITS, Pool
+from bayesgem.dbn.search.laplace import FEW_UNITS, predicted_evidence
+from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.prior import EdgePrior, odds_of_any
 from bayesgem.dbn.search.screening import Screen, sizes_that_matter
 from bayesgem.dbn.search.start import Start
@@ -57,7 +57,7 @@ class Search:
         self.orders = start.orders._replace(places=places.argsort(axis=1).argsort(axis=1))
         self.best: list[Family] = []
 
-    def climb(self, on_round: Callable[[], object] = lambda: None) -> None:
+    def climb(self, on_round: Callable[[], object]) -> None:
         """Start from the linear model's graph, and explore until the best graph stays or the rounds are over."""
         pool, sample, effects = self.pool, self.pool.sample, list(range(self.n_variables))
         for effect, columns in enumerate(sample.columns):

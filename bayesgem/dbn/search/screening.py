@@ -7,9 +7,10 @@ import numpy as np
 
 from bayesgem.dbn.network import WEIGHT_SD
 from bayesgem.dbn.search import kernels
-from bayesgem.dbn.search.families import Family, Sample
+from bayesgem.dbn.search.families import Family
 from bayesgem.dbn.search.kernels import Batch, Working
-from bayesgem.dbn.search.laplace import ROUNDING, Stack
+from bayesgem.dbn.search.laplace import ROUNDING, Stack, padded_size
+from bayesgem.dbn.search.sample import Sample
 
 # Misfit reaches this share of a function's curved part. A slope is steady if less than that share of its square varies.
 _MISFIT, _STEADY = 0.4, 1 / 3
@@ -44,21 +45,22 @@ class Screen(NamedTuple):
 
 def screen_families(sample: Sample, families: Sequence[Family], width: int) -> list[Screen]:
     stack, n_inputs, n_columns = Stack.of(sample, families), len(sample.windows), len(sample.counts)
-    edge = sample.edge
+    edge, size = sample.edge, padded_size(stack.layout.n_inputs, 1)
+    parents = np.pad(stack.batch.inputs, [(0, 0), (0, size - stack.layout.n_inputs)], constant_values=-1)
 
-    def sums(part: Batch, terms: tuple[Any, Any, Any, Working], predictions: tuple) -> tuple:
+    def sums(part: Batch, terms: tuple[Any, Any, Any, Working], predictions: tuple, inputs: np.ndarray) -> tuple:
         # All widths share one compiled screen.
         idle = [(0, 0), (0, width - part.straight.shape[1])]
-        part = part._replace(weights=None, straight=np.pad(part.straight, idle))
+        part = part._replace(inputs=inputs, weights=None, straight=np.pad(part.straight, idle))
         return kernels.screen(
             part, terms[3], predictions[2], np.pad(predictions[1], [*idle, (0, 0)]), sample.rows, n_columns
         )
 
-    gram, cross, squares, by_unit, units, bowls, products = stack.run(sums, stack.batch)
+    gram, cross, squares, by_unit, units, bowls, products = stack.run(sums, stack.batch, parents)
     cross, squares, by_unit = cross[..., :n_inputs], squares[:, :n_inputs], by_unit[..., :n_inputs]
     prior = np.ones((len(gram), gram.shape[1] - 1))
     slope_sd = sample.slope_sd[stack.batch.column]
-    prior[:, : stack.layout.n_inputs] = np.take_along_axis(slope_sd, stack.batch.inputs, axis=1) ** -2
+    prior[:, :size] = np.take_along_axis(slope_sd, parents, axis=1) ** -2
     covariance = np.linalg.inv(
         gram[:, :-1, :-1] * (1 + ROUNDING * np.eye(prior.shape[1])) + prior[:, None] * np.eye(prior.shape[1])
     )
@@ -69,8 +71,8 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     evidence = (gradient**2 / precision - np.log(precision * slope_sd[:, :-1] ** 2)) / 2
 
     sizes, directions = np.linalg.eigh(units * WEIGHT_SD**2)
-    of_parents = np.take_along_axis(np.pad(by_unit, [(0, 0), (0, 0), (0, 1)]), stack.batch.inputs[:, None], axis=2)
-    by_unit = directions.swapaxes(1, 2) @ (by_unit - of_parents @ mimicry[:, : stack.layout.n_inputs]) * WEIGHT_SD
+    of_parents = np.take_along_axis(np.pad(by_unit, [(0, 0), (0, 0), (0, 1)]), parents[:, None], axis=2)
+    by_unit = directions.swapaxes(1, 2) @ (by_unit - of_parents @ mimicry[:, :size]) * WEIGHT_SD
     spread = 1 + np.maximum(sizes, 0)[..., None] * (information / (squares + 1e-9))[:, None]
     through_units = (by_unit**2 / spread - np.log(spread) / 2).sum(axis=1) / 2
 

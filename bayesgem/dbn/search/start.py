@@ -11,7 +11,7 @@ from bayesgem.dbn.baselines.calendar import clock_of, make_calendar
 from bayesgem.dbn.baselines.hidden import Drivers, factor_analysis
 from bayesgem.dbn.baselines.terms import Basis, Choice, Comparison, make_basis
 from bayesgem.dbn.constraints import Constraints, constraints_of
-from bayesgem.dbn.design import DECISIVE, Design
+from bayesgem.dbn.design import Design
 from bayesgem.dbn.regression import Regression
 from bayesgem.dbn.search.graphs import Graphs, Orders, Scored
 from bayesgem.dbn.search.prior import EdgePrior
@@ -98,7 +98,7 @@ class LinearModel:
         return design.by_input(log_odds), pair_log_odds[variable][:, variable]
 
     def _with_best_drivers(self, prior: tuple, rng: np.random.Generator) -> Start:
-        """Without hidden drivers, and then with ever more of them for as long as the evidence is decisive."""
+        """Without hidden drivers, and then with ever more of them for as long as the evidence prefers them."""
         n_columns, is_required = self.design.n_columns, "hidden" in (self.settings.baseline or ())
         parents, choices = self.first_choice(np.isfinite(prior[0]))
         best = plain = self._alternate(prior, self.plain, choices, rng)
@@ -116,18 +116,19 @@ class LinearModel:
                 break
             comparison = self.comparison(innovations, drivers)
             driven = self._alternate(prior, comparison, comparison.choose(parents, self.slope_variance)[0], rng)
-            if not is_forced and self._log_evidence(driven) < self._log_evidence(best) + DECISIVE:
+            if not is_forced and self._log_evidence(driven) < self._log_evidence(best):
                 break
             best = driven
         # Any misfit of the lines favours the richer model, so drivers must also do the work of most edges.
         return best if is_required or 2 * best.n_edges() <= plain.n_edges() else plain
 
     def _log_evidence(self, start: Start) -> float:
-        """By the Schwarz criterion. A hidden driver is a node like any other, and pays for its edges."""
+        """By the Schwarz criterion. A hidden driver pays like any other cause: for its present, and for its past."""
         n_drivers = 0 if start.basis.drivers is None else start.basis.drivers.loadings.shape[1]
         fit = -len(self.clock) * np.log(start.residuals.std(axis=1) + 1e-6).sum()
         fit += self._drivers(start.residuals, n_drivers).gain if n_drivers else 0
-        return fit - self.edge_cost * (sum(map(len, start.parents)) + n_drivers * len(start.parents))
+        per_driver = len(start.parents) * (1 + bool(self.design.max_lag))
+        return fit - self.edge_cost * (sum(map(len, start.parents)) + n_drivers * per_driver)
 
     def _drivers(self, residuals: np.ndarray, n_drivers: int) -> Drivers:
         # The columns of one category exclude each other, which no driver explains.

@@ -1,6 +1,5 @@
 """The NTS-NOTEARS objective and its gradient, in JAX, for all columns at once."""
 
-import functools
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgem.dbn.devices import on_cpu
+from bayesgem.dbn.devices import jit, on_cpu
 from bayesgem.dbn.likelihoods import LIKELIHOODS
 from bayesgem.dbn.network import Array, Network, flatten, forward, padded_length, unflatten
 
@@ -153,7 +152,7 @@ def cyclicity(squared_strengths: Array) -> Array:
     return jnp.trace(excess), lambda slope: slope * (excess.T + jnp.eye(len(excess), dtype=excess.dtype))
 
 
-@functools.partial(jax.jit, static_argnames="layout")
+@jit("layout")
 def value_and_gradient(vector: Array, objective: Objective, layout: Layout) -> tuple[Array, Array]:
     """``loss + sum(l1 * |kernel|) + sum(l2 * parameters**2) / 2 + rho / 2 * h**2 + alpha * h`` at a solver's vector.
 

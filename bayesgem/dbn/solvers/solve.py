@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bayesgem.dbn.devices import on_cpu
+from bayesgem.dbn.devices import jit, on_cpu
 from bayesgem.dbn.network import Array
 from bayesgem.dbn.solvers import device_lbfgs, lbfgsb
 from bayesgem.dbn.solvers.lbfgsb import Solution
@@ -57,12 +57,12 @@ def member(objective: Objective, at: int) -> Objective:
     )
 
 
-@functools.partial(jax.jit, static_argnames="layout")
+@jit("layout")
 def _solve_on_device(
     objective: Objective, vectors: Array, lower: Array, upper: Array, tolerance: Array, budgets: Array, layout: Layout
 ) -> Solution:
     def solve_one(objective: Objective, vector: Array, lower: Array, upper: Array, budget: Array) -> Solution:
-        function = functools.partial(value_and_gradient, objective=objective, layout=layout)
+        function = functools.partial(value_and_gradient.__wrapped__, objective=objective, layout=layout)
         return device_lbfgs.minimise(function, vector, lower, upper, tolerance, budget, batch_axis="batch")
 
     shared = Objective._make([None] * len(objective))

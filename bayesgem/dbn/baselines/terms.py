@@ -108,6 +108,7 @@ class Comparison:
         self.data -= self.data.mean(axis=1, keepdims=True)
         self.plain, groups = Regression.of(self.data), membership(design.recording)
         self.sums, self.lengths = groups @ self.data.T, groups.sum(axis=1)
+        self.chosen: dict[tuple, Choice] = {}  # by column and parents, most of which stay from round to round
 
     def choose(self, parents: list, slope_variance: np.ndarray) -> tuple[list[Choice], np.ndarray]:
         """Each column's baseline given its parents, and the residuals in which offsets and hidden drivers remain.
@@ -121,7 +122,11 @@ class Comparison:
             np.array([self._has_offsets(*task) for task in tasks]),
         )
         has_offsets |= has_offsets.sum() >= widespread
-        choices = [self._choose(*task, own) for task, own in zip(tasks, has_offsets, strict=True)]
+        keys = [(column, *parents[column], has_offsets[column]) for column in range(len(tasks))]
+        for key, task in zip(keys, tasks, strict=True):
+            if key not in self.chosen:
+                self.chosen[key] = self._choose(*task, key[-1])
+        choices = [self.chosen[key] for key in keys]
         variances, offset_variances = map(np.array, zip(*choices, strict=True))
         variances *= np.where(self.basis.is_rigid, _WIDE, 1)
         for members in (term.members for term in self.basis.terms if self.basis.is_rigid[term.members[0]]):
@@ -161,15 +166,20 @@ class Comparison:
             offset_variance = self._best_offsets(column, np.append(parents, self.n_inputs + certain), prior)[0]
         regression = self.regression(Choice(variances, offset_variance)).given(parents, slope_variance[parents])
         lacking = set(self.required) - {"recording"}
+        promising = offered
         while offered:
-            gains, best_variances = zip(*(self._weigh(regression, column, term) for term in offered), strict=True)
-            is_wanted = [gain > 0 or term.kind in lacking for gain, term in zip(gains, offered, strict=True)]
-            if not any(is_wanted):
+            weighed = [(*self._weigh(regression, column, term), term) for term in promising]
+            wanted = [entry for entry in weighed if entry[0] > 0 or entry[2].kind in lacking]
+            if wanted:
+                _, variance, best = max(wanted, key=lambda entry: entry[0])
+                lacking.discard(best.kind)
+                variances[best.members] += variance
+                regression = regression.given(self.n_inputs + best.members, variance)
+                offered = [term for term in offered if term is not best]
+            elif promising is offered:
                 break
-            term = offered.pop(best := int(np.where(is_wanted, gains, -np.inf).argmax()))
-            lacking.discard(term.kind)
-            variances[term.members] += best_variances[best]
-            regression = regression.given(self.n_inputs + term.members, best_variances[best])
+            # The others get another hearing only once the promising ones are used up.
+            promising = [term for *_, term in wanted if term is not best] or offered
         return Choice(variances, offset_variance)
 
     def _with_offsets(self, variance: float, series: np.ndarray | slice = slice(None)) -> Regression:

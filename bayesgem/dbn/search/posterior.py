@@ -85,10 +85,9 @@ class Search:
         self.fit_drawn()
         places = self.advance(_SWEEPS, _CAUTION)
         # The choice may rest on a set of parents that was only extrapolated to, and that its fit did not bear out.
-        for _ in range(ROUNDS):
-            if not self.explore():
-                break
-            self._choose(places, _CAUTION)
+        for _ in range(2):
+            if self.explore():
+                self._choose(places, _CAUTION)
         self.explore()
         self.rng = rng
         return self.summarise()
@@ -319,26 +318,30 @@ class Search:
 
     def _reversals(self, present: np.ndarray, changed: set[int]) -> tuple[list[Family], list[int]]:
         """Starts for both ends of each lag-0 edge that can turn round, and the widths to which they may grow."""
-        ends, may_precede, starts = [], [], {}
-        for effect, cause in np.argwhere(present & ~self.constraints.required[:, : self.n_variables]).tolist():
-            turned = present.copy()
-            turned[effect, cause] = False
-            if (
-                changed & {effect, cause}
-                and self.constraints.allowed[cause, effect]
-                and not ancestors(turned)[effect, cause]
-            ):
-                turned[cause, effect] = True
+        ends, may_precede, wanted, before = [], [], [], ancestors(present)
+        can_turn = present & ~self.constraints.required[:, : self.n_variables]
+        can_turn &= self.constraints.allowed[:, : self.n_variables].T
+        for effect, cause in np.argwhere(can_turn).tolist():
+            # A cause that moves behind its effect passes its other effects on the way there.
+            passed = [effect, *np.flatnonzero(present[:, cause] & before[effect]).tolist()]
+            if not changed & {effect, cause} or not can_turn[passed, cause].all():
+                continue
+            # A line overlooks parents without a slope, and takes others in their place.
+            if not (self.best[cause].is_line and self.best[effect].is_line):
+                wanted.append((cause, effect, {*self.best[cause].parents, *passed}))
+            if len(passed) == 1:
+                turned = present.copy()
+                turned[effect, cause], turned[cause, effect] = False, True
                 ends += [(cause, effect), (effect, cause)]
                 may_precede += list(~ancestors(turned).T[[cause, effect]])
-        for (end, other), own in zip(ends, self._linear_parents([end for end, _ in ends], may_precede), strict=True):
-            best, is_losing = self.best[end], present[end, other]
-            widest = 1 if is_losing else max(self.best[other].width, FEW_UNITS, best.width)
-            # A line overlooks parents without a slope, and takes others in their place.
-            options = [own] if is_losing else [{*own, other}, *[{*best.parents, other}] * (not best.is_line)]
-            for parents in map(tuple, map(sorted, options)):
-                if parents not in self.pool.fitted[end]:
-                    starts[end, parents] = with_parents(self.pool.sample, best, parents), widest
+        for (end, other), linear in zip(ends, self._linear_parents([end for end, _ in ends], may_precede), strict=True):
+            wanted.append((end, other, set(linear) if present[end, other] else {*linear, other}))
+        starts = {}
+        for end, other, edges in wanted:
+            best, parents = self.best[end], tuple(sorted(edges))
+            if parents not in self.pool.fitted[end]:
+                widest = 1 if present[end, other] else max(self.best[other].width, best.width, FEW_UNITS)
+                starts[end, parents] = with_parents(self.pool.sample, best, parents), widest
         return [start for start, _ in starts.values()], [widest for _, widest in starts.values()]
 
     def _linear_parents(self, effects: list[int], may_precede: Iterable[np.ndarray]) -> list[tuple[int, ...]]:

@@ -17,6 +17,7 @@ from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, into_block
 from bayesgem.dbn.solvers.solve import Effort, solve
 
 _TOLERANCE = 0.1  # in each column's log posterior, up to 10,000 rows
+_RESAMPLE_TOLERANCE = 0.5  # what each single weight loses by being resampled
 MAX_EVALUATIONS = 5000
 
 
@@ -64,7 +65,7 @@ class WeightFitter:
         )
         low, high = self._kernel_bounds(start, graph, constraints)
         bounds = vector_bounds(lowest._replace(kernel=low), highest._replace(kernel=high))
-        effort = Effort(_TOLERANCE / min(n_rows, 10_000), MAX_EVALUATIONS)
+        effort = Effort((_TOLERANCE if counts is None else _RESAMPLE_TOLERANCE) / min(n_rows, 10_000), MAX_EVALUATIONS)
         solution = solve(objective, to_vector(start)[None], [bounds], layout, self.settings.solver, effort)
         network = to_network(solution.vector[0], layout, start.straight)
         return Weights(network, noise, float(solution.value[0]), bool(solution.converged[0]))

@@ -69,7 +69,6 @@ def test_a_linear_normal_chain_has_no_direction(mode):
     assert strongest["direction_undecided"].mean() >= 0.8
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="A known shortfall: it holds for three seeds in five.")
 def test_the_default_bootstrap_leaves_both_links_of_a_linear_chain_undecided():
     def holds(seed):
         series = noise(seed=seed)

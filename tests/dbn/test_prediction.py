@@ -55,7 +55,6 @@ def test_a_random_walk_is_forecast_beyond_the_range_it_was_fitted_on():
     assert np.sqrt(np.mean(np.square(errors))) < 1.5 * 20 * 2 / np.sqrt(500)
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="A known shortfall: it holds for six seeds in ten.")
 def test_every_random_walk_of_a_series_is_forecast_near_its_drift():
     def holds(seed):
         series = (noise(seed=seed) + 0.5).cumsum()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgem.dbn.search import sampler
-from bayesgem.dbn.search.sampler import UNAVAILABLE, Scores
+from bayesgem.dbn.search.sampler import UNAVAILABLE, Memory, Scores
 
 N_CHAINS = 8
 
@@ -59,13 +59,14 @@ class Graphs(NamedTuple):
         n_variables, size = len(families), max(1, *map(len, candidates))
         edges = np.array([[*own, *[-1] * (size - len(own))] for own in candidates])
         grams, first = np.zeros((sum(map(len, families)), size + 1, size + 1)), [0]
+        grams[:, np.arange(size), np.arange(size)] = UNAVAILABLE
         rows: list[tuple[int, float, float, bool]] = []
         for own, offered in zip(families, edges, strict=True):
             slot = np.full(n_edges + 1, -1)
             slot[offered] = np.arange(size)
             for family in own:
                 if -1 not in (parents := slot[list(family.parents)].tolist()):
-                    sampler.spread(family.gram, slot[family.candidates], grams[len(rows)])
+                    sampler.spread(family.gram, np.append(slot[family.candidates], size), grams[len(rows)])
                     rows.append(
                         (sum(1 << k for k in parents), family.log_evidence, float(family.n_rows), family.is_line)
                     )
@@ -85,14 +86,31 @@ class Graphs(NamedTuple):
     def orders(
         self, start: Orders, n_annealed: int, n_kept: int, rng: np.random.Generator, power: float = 1.0
     ) -> Orders:
-        """Go on from earlier chains: ``n_annealed`` sweeps that halve the temperature, and then ``n_kept``."""
+        """Go on from earlier chains: ``n_annealed`` sweeps that halve the temperature, and then ``n_kept``.
+
+        Where the temperature falls the chains are resampled, which is population annealing.
+        """
         powers = power * np.append(0.5 ** np.arange(n_annealed, 0, -1), np.ones(n_kept + 1))
-        places, totals = sampler.sample_orders(self.scores, start.places[-N_CHAINS:].copy(), powers, rng)
-        return Orders(places[-n_kept:].reshape(-1, places.shape[2]), totals[-n_kept:].ravel())
+        scores, places, totals = self.scores, start.places[-N_CHAINS:], np.zeros(N_CHAINS)
+        variables = np.arange(places.shape[1])
+        bit = ((scores.instant[:, None] == variables[:, None]) & (scores.log_odds[:, None] > -np.inf)) @ self._bits
+        allowed = np.array([self._allowed(variables, place < place[:, None]) for place in places])
+        memory, room, sweeps = Memory.empty(scores, len(variables)), (variables.copy(), 0.0 * variables), []
+        for rise, power in zip(np.diff(powers, prepend=0), powers, strict=True):
+            shares = np.exp(rise * (totals - totals.max())).cumsum()
+            kept = np.searchsorted(shares, (np.arange(N_CHAINS) + rng.random()) / N_CHAINS * shares[-1])
+            places, allowed, uniforms = places[kept], allowed[kept], rng.random(places.shape)
+            chains = zip(places, allowed, [power] * N_CHAINS, uniforms, strict=True)
+            totals = np.array([sampler.sweep_order(scores, memory, bit, *chain, *room) for chain in chains])
+            sweeps.append(Orders(places, totals))
+        return Orders._make(map(np.concatenate, zip(*sweeps[-n_kept:], strict=True)))
 
     def best_parents(self, effects: np.ndarray, may_precede: np.ndarray) -> list[tuple[int, ...]]:
-        chosen = self._members(sampler.best_parents(self.scores, effects, np.ascontiguousarray(may_precede)))
-        return [tuple(sorted(self.candidates[j, own].tolist())) for j, own in zip(effects, chosen, strict=True)]
+        """The most probable parents of each effect, when the causes in its row of ``may_precede`` can act at lag 0."""
+        memory, allowed = Memory.empty(self.scores, 1), self._allowed(effects, may_precede)
+        masks = [sampler.mode(self.scores, memory, *task)[0] for task in zip(effects, allowed, strict=True)]
+        chosen = self._members(np.array(masks))
+        return [tuple(sorted(self.candidates[j, slots].tolist())) for j, slots in zip(effects, chosen, strict=True)]
 
     def mode(self, places: np.ndarray) -> list[tuple[int, ...]]:
         """Each variable's most probable parents under one order."""
@@ -101,7 +119,8 @@ class Graphs(NamedTuple):
     def log_odds_given(self, effect: int, parents: Sequence[int]) -> np.ndarray:
         """Each edge's log odds given the other ``parents``; NaN where no fitted family tells."""
         is_parent, log_odds = np.isin(self.candidates[effect], parents), np.full(self.n_edges + 1, np.nan)
-        changes = sampler.evaluate(self.scores, effect, int(is_parent @ (1 << np.arange(len(is_parent)))))[:-1]
+        memory = Memory.empty(self.scores, 0)
+        changes = memory.changes[sampler.evaluate(self.scores, memory, effect, is_parent @ self._bits), :-1]
         known = np.where(changes > -np.log(UNAVAILABLE) / 3, changes, np.nan)
         log_odds[self.candidates[effect]] = np.where(is_parent, -changes, known)
         return log_odds[:-1]
@@ -113,7 +132,12 @@ class Graphs(NamedTuple):
 
         Edges that no family can take have the log odds ``others``, where the order allows them.
         """
-        masks, conditional = sampler.sample_parents(self.scores, effect, places, rng)
+        allowed, size = self._allowed(effect, places < places[:, [effect]]), len(self._bits)
+        masks, conditional = np.zeros(len(places), int), np.full((len(places), size), -np.inf)
+        alike, earlier = np.argsort(allowed, kind="stable"), np.full(len(places), -1)
+        earlier[alike[1:]] = np.where(np.diff(allowed[alike]) == 0, alike[:-1], -1)
+        memory, uniforms = Memory.empty(self.scores, 1), rng.random((len(places), size + 2))
+        sampler.sample_parents(self.scores, memory, effect, allowed, earlier, uniforms, masks, conditional)
         edges = self.candidates[effect][self.candidates[effect] >= 0]
         drawn, log_odds = np.zeros((len(places), self.n_edges), dtype=bool), np.tile(others, (len(places), 1))
         drawn[:, edges], own = self._members(masks)[:, : len(edges)], conditional[:, : len(edges)]
@@ -121,8 +145,18 @@ class Graphs(NamedTuple):
         log_odds[:, : places.shape[1]][places >= places[:, [effect]]] = -np.inf
         return drawn, log_odds
 
+    @property
+    def _bits(self) -> np.ndarray:
+        return 1 << np.arange(self.candidates.shape[1])
+
     def _members(self, masks: np.ndarray) -> np.ndarray:
-        return masks[:, None] >> np.arange(self.candidates.shape[1]) & 1 > 0
+        return masks[:, None] & self._bits > 0
+
+    def _allowed(self, effects: np.ndarray | int, may_precede: np.ndarray) -> np.ndarray:
+        """For each row of ``may_precede`` (rows, causes), the mask of the candidates that its effect can then have."""
+        instant = self.scores.instant[effects]
+        is_allowed = (instant < 0) | may_precede[np.arange(len(may_precede))[:, None], instant]
+        return (is_allowed & (self.scores.log_odds[effects] > -np.inf)) @ self._bits
 
 
 def as_graph(parents: Sequence[Sequence[int]], n_edges: int) -> np.ndarray:

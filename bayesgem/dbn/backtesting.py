@@ -50,12 +50,12 @@ def backtest(
     ]
     if not tasks:
         raise InputError(
-            f"The later half of the series has no unbroken stretch of {counted(steps, 'step')}. Give fewer steps."
+            f"The later half of the series has no unbroken run of {counted(steps, 'step')}. Give fewer steps."
         )
     scores = []
     with progress_bar(len(tasks), "Backtesting", progress) as bar:
-        for own in run_on_device(_score_fold, tasks, n_jobs):
-            scores.append(own)
+        for score in run_on_device(_score_fold, tasks, n_jobs):
+            scores.append(score)
             bar.update()
     means = np.ma.masked_invalid(np.concatenate(scores, axis=1)).mean(axis=1).filled(np.nan)
     return pd.DataFrame(
@@ -95,7 +95,9 @@ def _score_fold(
     is_category = np.array([settings.kinds.get(name) == "categorical" for name in series.variables])
     # A level that had not yet occurred cannot be an input.
     values[:, is_category] = np.where(
-        np.transpose([np.isin(own, own[is_earlier]) for own in values.T])[:, is_category],
+        np.transpose([np.isin(variable_values, variable_values[is_earlier]) for variable_values in values.T])[
+            :, is_category
+        ],
         values[:, is_category],
         np.nan,
     )
@@ -103,7 +105,7 @@ def _score_fold(
     latest = pd.DataFrame(series.values).groupby(series.recording_index).ffill().to_numpy()
     n_origins = min(len(firsts), int(np.clip(_MOST_STEPS // steps, _FEWEST_ORIGINS, _MOST_ORIGINS)))
     left_alone, scores = np.full((steps, len(series.variables)), np.nan), []
-    # One origin from each stretch: evenly spaced ones could all fall on one phase of a cycle.
+    # One origin from each part: evenly spaced ones could all fall on one phase of a cycle.
     for first in map(rng.choice, np.array_split(firsts, n_origins)):
         paths, actual = stepper.paths(history.until(first), left_alone, rng), series.values[first : first + steps]
         simulated = fit.by_variable(paths)
@@ -112,6 +114,6 @@ def _score_fold(
             is_category, fit.by_variable(paths.mean(axis=1)), fit.as_recorded(np.median(simulated, axis=1))
         )
         errors = np.abs(np.stack([guess - actual, latest[first - 1] - actual]))
-        own = np.stack([*np.where(is_category, errors > 0, errors), (lower <= actual) & (actual <= upper)])
-        scores.append(np.where(np.isnan(errors).any(axis=0), np.nan, own))
+        score = np.stack([*np.where(is_category, errors > 0, errors), (lower <= actual) & (actual <= upper)])
+        scores.append(np.where(np.isnan(errors).any(axis=0), np.nan, score))
     return np.concatenate(scores, axis=1)

@@ -13,6 +13,7 @@ from bayesgem.dbn.design import Design
 from bayesgem.dbn.network import Network, input_strengths, resize, take
 from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.published import Penalised
+from bayesgem.dbn.search import resampling
 from bayesgem.dbn.search.draws import draw_models
 from bayesgem.dbn.search.families import Family
 from bayesgem.dbn.search.graphs import as_graph
@@ -84,7 +85,7 @@ class Bayesian:
 
     def outcome(self) -> Outcome:
         design, families = self.design, self.posterior.families
-        fitter = WeightFitter(design, self.features.values, self.settings, max(own.width for own in families))
+        fitter = WeightFitter(design, self.features.values, self.settings, max(family.width for family in families))
         member, weights, placed = self.member(fitter, families, None)
         strengths = np.sqrt(design.by_edge(np.square(input_strengths(weights.network))))
         return Outcome(
@@ -104,20 +105,20 @@ class Bayesian:
         """None where the network is not that of the search: with more layers, another prior, or bounded strengths."""
         families = self.posterior.families
         is_bounded = constraints.least.any() or np.isfinite(constraints.most[constraints.allowed]).any()
-        is_other = (graph != as_graph([own.parents for own in families], graph.shape[1])).any()
+        is_other = (graph != as_graph([family.parents for family in families], graph.shape[1])).any()
         if is_bounded or is_other or len(self.settings.hidden) > 1 or self.settings.l2 is not None:
             return None
         sample, reported = self.search.pool.sample, []
         for family in families:
-            own = resize(take(network, sample.columns[family.effect]), family.width)
+            fitted = resize(take(network, sample.columns[family.effect]), family.width)
             reported.append(
-                family._replace(network=own._replace(kernel=own.kernel[..., sample.inputs_of(family.parents)]))
+                family._replace(network=fitted._replace(kernel=fitted.kernel[..., sample.inputs_of(family.parents)]))
             )
         return draw_models(self.search, reported, self.design, self.features)
 
     def beliefs(self) -> Beliefs:
         posterior, sample, n_variables = self.posterior, self.search.pool.sample, self.design.n_variables
-        graph = as_graph([own.parents for own in posterior.families], self.design.possible.shape[1])
+        graph = as_graph([family.parents for family in posterior.families], self.design.possible.shape[1])
         evidence, (estimate, error) = posterior.evidence.copy(), np.zeros((2, n_variables, n_variables))
         evidence[:, :n_variables][ancestors(graph[:, :n_variables]).T | np.eye(n_variables, dtype=bool)] = np.nan
         causes = np.arange(n_variables)
@@ -125,7 +126,7 @@ class Bayesian:
             likeliest = posterior.probability[family.effect].reshape(-1, n_variables)[::-1].argmax(axis=0)
             edges = graph.shape[1] - n_variables * (1 + likeliest) + causes
             cause_of = np.repeat(
-                np.array(family.parents, dtype=int) % n_variables, [len(sample.inputs[own]) for own in family.parents]
+                np.array(family.parents, dtype=int) % n_variables, [len(sample.inputs[edge]) for edge in family.parents]
             )
             sums = causes[:, None] == cause_of
             estimate[family.effect] = screen.estimate[edges]
@@ -148,7 +149,7 @@ class Bayesian:
     ) -> tuple[Member, Weights, list[EdgeStatement]]:
         """Fit the weights for some families, once every required edge has its lag and its place in the graph."""
         design, n_variables = self.design, self.design.n_variables
-        graph = as_graph([own.parents for own in families], design.possible.shape[1])
+        graph = as_graph([family.parents for family in families], design.possible.shape[1])
         closes_cycle = np.pad(ancestors(graph[:, :n_variables]).T, [(0, 0), (0, graph.shape[1] - n_variables)])
         placed = with_lags(self.statements, design, 1.0 * graph - closes_cycle)
         constraints = constraints_of(placed, design)
@@ -178,7 +179,7 @@ class Bayesian:
         return Baselines(basis.calendar, tuple(dict.fromkeys(chosen)), spreads, loadings, self.features.spent)
 
 
-class Resampler(NamedTuple):
+class BayesianResampler(NamedTuple):
     """Repeats the search on resamples, among the families that the full data leave in contention."""
 
     bayesian: Bayesian
@@ -187,9 +188,9 @@ class Resampler(NamedTuple):
     batch_size: int = 5
 
     @classmethod
-    def of(cls, bayesian: Bayesian) -> "Resampler":
-        contenders = bayesian.search.contenders()
-        width = max(own.width for own in contenders)
+    def of(cls, bayesian: Bayesian) -> "BayesianResampler":
+        contenders = resampling.contenders(bayesian.search)
+        width = max(family.width for family in contenders)
         return cls(
             bayesian, contenders, WeightFitter(bayesian.design, bayesian.features.values, bayesian.settings, width)
         )
@@ -197,6 +198,8 @@ class Resampler(NamedTuple):
     def learn(self, counts: list[np.ndarray], rngs: list[np.random.Generator]) -> list[Member]:
         search = self.bayesian.search
         return [
-            self.bayesian.member(self.fitter, search.resampled(self.contenders, own, rng), own)[0]
-            for own, rng in zip(counts, rngs, strict=True)
+            self.bayesian.member(
+                self.fitter, resampling.resampled(search, self.contenders, row_counts, rng), row_counts
+            )[0]
+            for row_counts, rng in zip(counts, rngs, strict=True)
         ]

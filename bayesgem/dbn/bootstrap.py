@@ -12,7 +12,7 @@ from bayesgem.dbn.outcome import Member
 from bayesgem.errors import InputError
 from bayesgem.progress import progress_bar
 
-Resampler = bayesian.Resampler | published.Resampler
+Resampler = bayesian.BayesianResampler | published.PenalisedResampler
 
 _MANY_RECORDINGS = 10
 

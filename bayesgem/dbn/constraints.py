@@ -65,7 +65,9 @@ def constraints_of(statements: Sequence[EdgeStatement], design: Design) -> Const
     """Gather the statements. One that asks for an edge at some lag bounds nothing before `with_lags`."""
     shape, n_variables = design.possible.shape, design.n_variables
     required, least, most, doubt = design.exact.copy(), np.zeros(shape), np.full(shape, np.inf), np.zeros(shape)
-    on_edges, on_pairs = (Belief(np.full(own, -np.inf), np.zeros(own)) for own in (shape, (n_variables, n_variables)))
+    on_edges, on_pairs = (
+        Belief(np.full(size, -np.inf), np.zeros(size)) for size in (shape, (n_variables, n_variables))
+    )
     for statement in statements:
         edge = edges_of(statement, design)
         belief, about = (on_pairs, (edge[0], edge[1][0])) if statement.lag is None else (on_edges, edge)
@@ -121,7 +123,9 @@ def with_lags(statements: Sequence[EdgeStatement], design: Design, support: np.n
         return edges.tolist()
 
     placed = list(statements)
-    waiting = {i: own for i, own in enumerate(placed) if isinstance(own, Require) and own.lag is None}
+    waiting = {
+        i: statement for i, statement in enumerate(placed) if isinstance(statement, Require) and statement.lag is None
+    }
     # Those with the least choice go first.
     for i, statement in sorted(waiting.items(), key=lambda item: len(open_edges(item[1]))):
         if not (edges := open_edges(statement)):

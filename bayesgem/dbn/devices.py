@@ -43,5 +43,5 @@ def run_on_device(function: Callable[..., Result], tasks: Iterable[tuple], n_job
 def _call_on(platform: str | None, number: int, function: Callable[..., Result], *arguments: Any) -> Result:
     # A device cannot be sent to another process, which may also have fewer of them.
     devices = jax.devices(platform)
-    with jax.default_device(platform and next((own for own in devices if own.id == number), devices[0])):
+    with jax.default_device(platform and next((device for device in devices if device.id == number), devices[0])):
         return function(*arguments)

@@ -98,11 +98,11 @@ class Encoding(NamedTuple):
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Columns (..., columns) of values (..., variables). Below its origin a logarithm goes on as a line."""
-        own = values[..., self.variable]
-        columns = (own - self.origin) / self.width
+        by_column = values[..., self.variable]
+        columns = (by_column - self.origin) / self.width
         logged, coded = self.are("positive", "count"), self.are("categorical")
         columns[..., logged] = np.minimum(columns[..., logged], 0) + np.log1p(np.maximum(columns[..., logged], 0))
-        columns[..., coded] = np.where(np.isnan(own[..., coded]), np.nan, columns[..., coded] == 0)
+        columns[..., coded] = np.where(np.isnan(by_column[..., coded]), np.nan, columns[..., coded] == 0)
         return columns
 
     def standardise(self, columns: np.ndarray, centres: np.ndarray) -> np.ndarray:

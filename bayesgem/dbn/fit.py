@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
 
 from bayesgem.arguments import check_jobs, whole_number
-from bayesgem.dbn import backtesting, bayesian, bootstrap, published
-from bayesgem.dbn.baselines.terms import KINDS
+from bayesgem.dbn import backtesting, bayesian, bootstrap, published, reports
 from bayesgem.dbn.constraints import EdgeStatement
 from bayesgem.dbn.design import Design, build_design
 from bayesgem.dbn.ensemble import DBNEnsemble
@@ -31,7 +29,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 MAX_WEIGHTS = 500_000_000  # in all the resamples' kernels
-_N_REJECTED = 20
 _FEW_FAILURES = 0.1
 
 
@@ -90,13 +87,7 @@ class DBNFit(Forecaster):
         It is 0 where the variable has none. The unit is the variable's standard deviation, on a log scale if it is
         positive; for a count it is the log of the mean, and for a binary variable or a category the log odds.
         """
-        encoding, spreads = self.fitted.encoding, self.fitted.outcome.baselines.spreads.copy()
-        centred = (encoding.centres / np.where(encoding.scales > 0, encoding.scales, np.inf)).std(
-            axis=0
-        ) * encoding.has_levels
-        spreads[:, KINDS.index("recording")] += centred[encoding.first_columns]
-        index = pd.Index(self.variables, name="effect")
-        return pd.DataFrame(spreads[self.fitted.places], index=index, columns=[f"{kind}_sd" for kind in KINDS])
+        return reports.baselines(self.fitted)
 
     @property
     def objective(self) -> float:
@@ -135,31 +126,7 @@ class DBNFit(Forecaster):
         the lags, with a 90% interval; for a pair outside the graph, that which its likeliest lag would have. With a
         given threshold only the sizes of the graph's pairs are known, and the order is that of the strengths.
         """
-        fitted, beliefs, n_variables = self.fitted, self.fitted.outcome.beliefs, len(self.variables)
-        graph, slopes, strengths, evidence = (
-            own.reshape(n_variables, -1, n_variables)
-            for own in (fitted.outcome.graph, fitted.slopes, fitted.outcome.strengths, beliefs.evidence)
-        )
-        units = effects.unit_slopes(fitted.predictive)
-        size, margin = (
-            np.where(graph.any(axis=1), slopes.sum(axis=1), units * beliefs.estimate),
-            ndtri(0.95) * units * beliefs.error,
-        )
-        keys = {
-            "log_odds": beliefs.pair_log_odds,
-            "best_lag": np.fmax.reduce(evidence, axis=1),
-            "strength": strengths.max(axis=1),
-        }
-        columns = {"probability": expit(beliefs.pair_log_odds), "evidence": beliefs.pair_evidence, "size": size}
-        table = fitted.table(
-            np.ones(size.shape, dtype=bool),
-            list(keys),
-            **keys,
-            **columns,
-            size_lower=size - margin,
-            size_upper=size + margin,
-        )
-        return table.drop(columns=["lag", *keys])
+        return reports.ranking(self.fitted)
 
     @property
     def strengths(self) -> "xr.DataArray":
@@ -181,13 +148,7 @@ class DBNFit(Forecaster):
         The columns are cause, effect, lag and strength; by default also ``evidence``, the evidence ``needed``, which
         is infinite for an effect too small to tell from the network's misfit, and ``probability``.
         """
-        fitted, outcome, beliefs = self.fitted, self.fitted.outcome, self.fitted.outcome.beliefs
-        if self.settings.threshold is not None:
-            near = ~outcome.graph & (outcome.strengths > 0)
-            return fitted.table(near, ["strength"], strength=outcome.strengths).head(_N_REJECTED)
-        near = ~outcome.graph & ~np.isnan(beliefs.evidence) & outcome.allowed
-        columns = {"strength": outcome.strengths, "evidence": beliefs.evidence, "needed": beliefs.needed}
-        return fitted.table(near, ["evidence"], **columns, probability=beliefs.probability).head(_N_REJECTED)
+        return reports.rejected(self.fitted, self.settings.threshold is not None)
 
     @property
     def statements(self) -> pd.DataFrame:
@@ -408,10 +369,10 @@ class DBNFit(Forecaster):
         scheme = bootstrap.Scheme.checked(design.recording, resample, block_length)
         search = single_threaded(self._search, design, self.knowledge, n_jobs)
         if self.settings.threshold is None:
-            resampler: bootstrap.Resampler = single_threaded(bayesian.Resampler.of, search)
+            resampler: bootstrap.Resampler = single_threaded(bayesian.BayesianResampler.of, search)
         else:
             resampler = single_threaded(
-                published.Resampler.of, published.Penalised(design, self.settings), self.knowledge, outcome, n
+                published.PenalisedResampler.of, published.Penalised(design, self.settings), self.knowledge, outcome, n
             )
         members = bootstrap.resample(resampler, scheme, n, seed, n_jobs, progress)
         if (failures := n - np.sum(members.converged)) > _FEW_FAILURES * n:

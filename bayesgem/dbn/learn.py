@@ -105,4 +105,7 @@ def fit_dbn(
 def _carried(reading: dict[str, Any]) -> dict[str, Any]:
     """What the columns and the codes mean holds for new data too. How a file is written need not."""
     kept = {key: reading[key] for key in ("time", "recording", "long", "missing") if reading.get(key) is not None}
-    return {key: list(own) if is_list_like(own) and not isinstance(own, Mapping) else own for key, own in kept.items()}
+    return {
+        key: list(value) if is_list_like(value) and not isinstance(value, Mapping) else value
+        for key, value in kept.items()
+    }

@@ -26,7 +26,12 @@ def first_guesses(values: np.ndarray) -> np.ndarray:
     What the guesses say of two lags that are never observed together is not corrected later.
     """
     observed = (column[~np.isnan(column)] for column in values.T)
-    persistence = np.array([own[1:] @ own[:-1] / (own @ own + _JITTER) for own in observed]).clip(0, 1)
+    persistence = np.array(
+        [
+            column_values[1:] @ column_values[:-1] / (column_values @ column_values + _JITTER)
+            for column_values in observed
+        ]
+    ).clip(0, 1)
     interpolated = pd.DataFrame(values).interpolate(limit_direction="both").to_numpy()
     return np.where(np.isnan(values), persistence * interpolated, values)
 

@@ -47,7 +47,9 @@ def learn(
     if max_lag is None:
         short = build_design(series, encoding, 1, settings.imputation_seed)
         longest = longest_lag(series, short)
-        max_lag = max([choose_max_lag(series, short, settings, longest), *(own.lag or 0 for own in statements)])
+        max_lag = max(
+            [choose_max_lag(series, short, settings, longest), *(statement.lag or 0 for statement in statements)]
+        )
         statements = cast(tuple[EdgeStatement, ...], resolve(statements, series.variables, max_lag=max_lag))
         notes.append(f"Lags above {max(longest, max_lag)} were not tried. Give max_lag if effects may take longer.")
     design = build_design(series, encoding, max_lag, settings.imputation_seed)._replace(room=room)
@@ -84,9 +86,9 @@ def _encoding(series: Series, settings: Settings) -> Encoding:
 def _notes_on(statements: Sequence[EdgeStatement], names: Sequence[str]) -> list[str]:
     """A wildcard also matches the variable at the statement's other end, which is easy to overlook."""
     forbidden = {
-        (own.cause, own.effect)
-        for own in statements
-        if isinstance(own, Forbid) and own.lag is None and not own.max_strength
+        (statement.cause, statement.effect)
+        for statement in statements
+        if isinstance(statement, Forbid) and statement.lag is None and not statement.max_strength
     }
     cut_off = [x for x in names if all((x, y) in forbidden for y in names) or all((y, x) in forbidden for y in names)]
     note = (

@@ -49,7 +49,7 @@ class Penalised:
 
     def __init__(self, design: Design, settings: Settings) -> None:
         self.design, self.settings, self.windows = design, settings, _with_level_noise(design, settings.seed)
-        scaled = [float(f"{own * np.sqrt(_ROWS / max(len(design.rows), 100)):.2g}") for own in (_L1, _L2)]
+        scaled = [float(f"{penalty * np.sqrt(_ROWS / max(len(design.rows), 100)):.2g}") for penalty in (_L1, _L2)]
         self.l1: PerLag = scaled[0] if settings.l1 is None else settings.l1
         self.l2 = scaled[1] if settings.l2 is None else settings.l2
 
@@ -153,7 +153,7 @@ def batch_size(layout: Layout, n_rows: int, n: int) -> int:
     return -(-n // n_batches)
 
 
-class Resampler(NamedTuple):
+class PenalisedResampler(NamedTuple):
     """Runs the penalised fit on batches of resamples, from a start that has no order."""
 
     problem: Penalised
@@ -162,9 +162,12 @@ class Resampler(NamedTuple):
     batch_size: int
 
     @classmethod
-    def of(cls, problem: Penalised, statements: Sequence[EdgeStatement], outcome: Outcome, n: int) -> "Resampler":
+    def of(
+        cls, problem: Penalised, statements: Sequence[EdgeStatement], outcome: Outcome, n: int
+    ) -> "PenalisedResampler":
         placed = [
-            own if lag < 0 else replace(own, lag=int(lag)) for own, lag in zip(statements, outcome.lags, strict=True)
+            statement if lag < 0 else replace(statement, lag=int(lag))
+            for statement, lag in zip(statements, outcome.lags, strict=True)
         ]
         constraints, fitted = constraints_of(placed, problem.design), outcome.model.network
         limits, effort = problem.limits(constraints), lagrangian.THOROUGH.rounds

@@ -67,7 +67,7 @@ def from_record(record: Record, **options: Any) -> DBNFit | DBNEnsemble:
 
 def _fields_of(part: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(part):
-        return {own.name: getattr(part, own.name) for own in dataclasses.fields(part)}
+        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
     return part._asdict()
 
 

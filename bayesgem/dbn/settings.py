@@ -46,7 +46,7 @@ class Settings:
 
     @property
     def periods(self) -> tuple[Any, ...] | None:
-        return None if self.baseline is None else tuple(own for own in self.baseline if own not in BASELINES)
+        return None if self.baseline is None else tuple(kind for kind in self.baseline if kind not in BASELINES)
 
 
 def checked_settings(

@@ -37,7 +37,7 @@ class WeightFitter:
         hidden = settings.hidden if len(settings.hidden) > 1 else (width,)
         self.layout = Layout(design.n_columns, len(design.windows), hidden, features.shape[1], tuple(names.tolist()))
         self.data = jax.device_put(
-            [into_blocks(own, self.layout) for own in (design.windows, design.targets, features)]
+            [into_blocks(array, self.layout) for array in (design.windows, design.targets, features)]
         )
         self.rounding, self.slope_sd = design.rounding(), design.slope_sd()
 
@@ -50,7 +50,7 @@ class WeightFitter:
             deep = starting_network(design.windows, design.by_input(graph), layout.hidden, self.settings.seed)
             start = deep._replace(baseline=start.baseline)
         precision = prior_precision(start, self.slope_sd)
-        l2 = jax.tree.map(lambda own: own / n_rows, precision)
+        l2 = jax.tree.map(lambda value: value / n_rows, precision)
         if self.settings.l2 is not None:
             l2 = l2._replace(kernel=l2.kernel * 0 + self.settings.l2)
         weights = row_weights(design.observed, None if counts is None else counts[None])
@@ -60,7 +60,7 @@ class WeightFitter:
 
         # What has no prior is fixed, and so are the units that a narrower family lacks.
         lowest, highest = (
-            jax.tree.map(lambda own, free: np.where(free > 0, sign * np.inf, own), start.parameters, precision)  # noqa: B023
+            jax.tree.map(lambda value, free: np.where(free > 0, sign * np.inf, value), start.parameters, precision)  # noqa: B023
             for sign in (-1, 1)
         )
         low, high = self._kernel_bounds(start, graph, constraints)
@@ -87,7 +87,7 @@ class WeightFitter:
         direction = np.where(is_free, start.kernel + 1e-6, 0)
         direction /= design.by_input(np.sqrt(design.by_edge(np.square(direction).sum(axis=1))) + 1e-30)[:, None]
         least, most = (
-            design.by_input(own)[:, None] for own in (constraints.least * (1 + 1e-5), constraints.most * (1 - 1e-5))
+            design.by_input(bound)[:, None] for bound in (constraints.least * (1 + 1e-5), constraints.most * (1 - 1e-5))
         )
         near, far = least * direction, np.maximum(least, np.minimum(most, 1e30)) * direction
         is_bounded, unbounded = (least > 0) | (most < np.inf), np.where(is_free, np.inf, 0)

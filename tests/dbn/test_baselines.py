@@ -154,6 +154,26 @@ def test_a_recorded_driver_is_not_taken_for_a_hidden_one():
     assert rate(holds, 5) >= 0.8
 
 
+def test_a_true_statement_does_not_turn_a_total_into_a_hidden_driver():
+    def holds(seed):
+        rng = np.random.default_rng(seed)
+        values = rng.normal(size=(200, 6))
+        values[:, 1] = 3 * values[:, 1] + 1.5 * values[:, 0]
+        values[:, 2] = values[:, 0] + 0.4 * values[:, 1] + 0.4 * values[:, 2]
+        values[:, 3:] += 0.5 * values[:, 2:3]
+        known = [bg.Forbid(cause="x2", effect=part, lag=0) for part in ("x0", "x1")]
+        fit = bg.fit_dbn(values, max_lag=2, knowledge=known)
+        return "hidden" not in fit.summary() and {("x0", "x2"), ("x1", "x2")} <= cross_pairs(fit)
+
+    assert rate(holds) >= 0.9
+
+
+def test_a_hidden_driver_is_found_although_statements_rule_out_the_edges_that_it_would_make():
+    known = bg.Forbid(cause="*", effect="*", lag=0)
+    fits = [bg.fit_dbn(driven(seed, 0.7), max_lag=2, knowledge=known) for seed in range(5)]
+    assert np.mean([cross_pairs(fit) == {("x0", "x1")} and "1 hidden driver" in fit.summary() for fit in fits]) >= 0.8
+
+
 def test_intervals_include_the_hidden_driver():
     values = driven(0)
     forecast = bg.fit_dbn(values, max_lag=2, baseline="hidden").forecast(steps=3).query("step == 3")

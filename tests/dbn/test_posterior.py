@@ -155,6 +155,12 @@ def test_a_direction_that_the_data_leave_open_shares_its_probability():
     assert rate(holds) >= 0.8
 
 
+def test_an_order_is_reversible_by_its_best_draw_and_not_by_the_number_of_draws():
+    orders = Orders(np.array([[0, 1, 2]] * 50 + [[1, 0, 2], [0, 2, 1]]), np.array([0.0] * 50 + [-2, -4]))
+    # The axes are effect and cause, and the usual order is 0, 1, 2.
+    assert orders.reversible(3)[[1, 2, 2], [0, 1, 0]].tolist() == [True, False, False]
+
+
 def test_causes_that_stand_in_for_each_other_share_their_probability():
     def holds(seed):
         series = noise(seed=seed)

@@ -41,11 +41,10 @@ def test_kinds_and_baselines_survive_saving_and_pickling(kind, tmp_path):
         for table in (
             lambda e: e.fit.predict(series),
             lambda e: e.fit.baselines,
+            lambda e: e.fit.ranking,
             lambda e: e.forecast(series, 2),
         ):
             pd.testing.assert_frame_equal(table(copy), table(ensemble), check_exact=True)
-        # The sizes of a panel's copy differ in their last digit.
-        pd.testing.assert_frame_equal(copy.fit.ranking, ensemble.fit.ranking, rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["recordings", "published_layers", "ensemble"])
@@ -57,7 +56,7 @@ def test_files_of_version_1_give_the_tables_that_their_release_gave(name, tmp_pa
     for result in (bg.load(folder / f"{name}.nc"), bg.load(tmp_path / "again.nc")):
         fit = getattr(result, "fit", result)
         tables = {
-            "edges": result.edges[: len(fit.edges)],
+            "edges": result.edges.query("in_fit") if "in_fit" in result.edges else result.edges,
             "predict": fit.predict(history),
             "forecast": result.forecast(history, 2),
             "response": result.response("rain", "river"),

@@ -25,9 +25,12 @@ def test_a_recorded_system_is_seeded(kind):
     assert (len(series), len(truth)) == (100, 20)
 
 
-def test_the_graphs_of_recorded_systems_are_recovered():
-    cases = [random_dbn(kind, n_variables=8, max_lag=2, seed=seed) for seed, kind in enumerate(recorded.KINDS)]
-    assert np.mean([bg.compare(bg.fit_dbn(series), truth)["f1"] for series, truth in cases]) >= 0.85
+@pytest.mark.parametrize("kind", recorded.KINDS)
+def test_the_graphs_of_recorded_systems_are_recovered(kind):
+    cases = [random_dbn(kind, n_variables=8, max_lag=2, seed=seed) for seed in range(2)]
+    # A reading that is held blurs the lags of its edges.
+    scores = [bg.compare(bg.fit_dbn(series), truth, by_lag=kind != "held")["f1"] for series, truth in cases]
+    assert np.mean(scores) >= 0.85
 
 
 def test_counts_have_means_between_one_and_three():

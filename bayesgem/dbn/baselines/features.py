@@ -64,9 +64,9 @@ class Features(NamedTuple):
         if offsets.shape[1] > 1:
             # Recordings without a window keep the mean.
             present, starts = np.unique(design.recording, return_index=True)
-            own = offsets[:, present] + (weights * (basis.kinds == "recording")) @ basis.values[:, starts]
-            offsets = np.tile(own.mean(axis=1, keepdims=True), offsets.shape[1])
-            offsets[:, present] = own
+            of_present = offsets[:, present] + (weights * (basis.kinds == "recording")) @ basis.values[:, starts]
+            offsets = np.tile(of_present.mean(axis=1, keepdims=True), offsets.shape[1])
+            offsets[:, present] = of_present
         n_times, n_traces = sum(term.size for term in basis.calendar.terms), len(basis.traces)
         by_input = weights[:, -n_traces:] @ basis.traces if n_traces else np.zeros((len(weights), 0))
         return Baseline(weights[:, :n_times], offsets, by_input)
@@ -157,11 +157,15 @@ def _directions(
         - np.average(series, axis=1, weights=weights)[:, None] * np.eye(len(stacked))[n_all - 1]
     )
     fits = np.linalg.solve(gram[:n_random, :n_random] + np.eye(n_random), gram[:n_random] @ centred.T)
-    own = np.vstack([fits, shrinkage[:, None] * (sums @ centred.T - sums[:, :n_random] @ fits)])
-    own = np.column_stack([np.append(slopes[:n_random], offsets), own])
-    own[n_random:] /= np.sqrt(offset_variance) or 1
-    priority = np.where(np.arange(own.shape[1]) < 2 + n_parents, 10, 1) * np.where(np.arange(own.shape[1]), 1, 100)
-    directions, sizes, _ = np.linalg.svd(own / (np.linalg.norm(own, axis=0) + 1e-12) * priority, full_matrices=False)
+    coefficients = np.vstack([fits, shrinkage[:, None] * (sums @ centred.T - sums[:, :n_random] @ fits)])
+    coefficients = np.column_stack([np.append(slopes[:n_random], offsets), coefficients])
+    coefficients[n_random:] /= np.sqrt(offset_variance) or 1
+    priority = np.where(np.arange(coefficients.shape[1]) < 2 + n_parents, 10, 1) * np.where(
+        np.arange(coefficients.shape[1]), 1, 100
+    )
+    directions, sizes, _ = np.linalg.svd(
+        coefficients / (np.linalg.norm(coefficients, axis=0) + 1e-12) * priority, full_matrices=False
+    )
     freedom = (
         n_random
         - np.trace(np.linalg.inv(gram[:n_random, :n_random] + np.eye(n_random)))

@@ -70,13 +70,13 @@ def make_basis(
         cost = np.log(len(clock)) if term.kind == "drift" else DECISIVE
         terms.append(Term(term.kind, len(forms) + np.arange(term.size), cost))
         forms += [term] * term.size
-    kinds, steps = [own.kind for own in forms], np.flatnonzero([own.form == "step" for own in forms])
-    if (n_steps := sum(own.form == "step" for own in calendar.terms)) > 1:
+    kinds, steps = [form.kind for form in forms], np.flatnonzero([form.form == "step" for form in forms])
+    if (n_steps := sum(time_term.form == "step" for time_term in calendar.terms)) > 1:
         terms.append(Term("drift", steps, n_steps * np.log(len(clock))))
     if has_offsets:
         # An offset shows in the first rows of its recording, and in the offsets of the other variables.
         _, starts, recording = np.unique(design.recording, return_index=True, return_inverse=True)
-        means = np.array([np.bincount(recording, own) for own in residuals]) / np.bincount(recording)
+        means = np.array([np.bincount(recording, residual) for residual in residuals]) / np.bincount(recording)
         opening = design.windows[n_columns : 4 * n_columns, starts]
         mean_opening = opening.reshape(-1, n_columns, len(starts)).sum(axis=0) / max(len(opening) // n_columns, 1)
         blocks.append(np.vstack([mean_opening, means / (means.std(axis=1)[:, None] + 1e-9), opening])[:, recording])
@@ -87,7 +87,7 @@ def make_basis(
         traces = drivers.traces(residuals, design.windows, design.rows)
         blocks.append(np.vstack([drivers.values(residuals, design.windows), traces @ design.windows]))
         kinds += ["hidden"] * len(blocks[-1])
-    is_rigid = np.isin(np.arange(len(kinds)), np.flatnonzero([own.form != "drift" for own in forms]))
+    is_rigid = np.isin(np.arange(len(kinds)), np.flatnonzero([form.form != "drift" for form in forms]))
     return Basis(calendar, drivers, np.vstack(blocks), np.array(kinds, dtype=str), is_rigid, terms, traces)
 
 
@@ -116,7 +116,7 @@ class Comparison:
         Variables share their cycles and steps, and under a tight prior one would stand in for another's baseline. So
         such a term's prior is widened, and if many columns have the term, all get it.
         """
-        tasks = [(column, np.array(own, dtype=int), slope_variance[column]) for column, own in enumerate(parents)]
+        tasks = [(column, np.array(inputs, dtype=int), slope_variance[column]) for column, inputs in enumerate(parents)]
         widespread, has_offsets = (
             max(2, _WIDESPREAD * len(tasks)),
             np.array([self._has_offsets(*task) for task in tasks]),
@@ -125,7 +125,7 @@ class Comparison:
         keys = [(column, *parents[column], has_offsets[column]) for column in range(len(tasks))]
         for key, task in zip(keys, tasks, strict=True):
             if key not in self.chosen:
-                self.chosen[key] = self._choose(*task, key[-1])
+                self.chosen[key] = self._choose(*task, bool(key[-1]))
         choices = [self.chosen[key] for key in keys]
         variances, offset_variances = map(np.array, zip(*choices, strict=True))
         variances *= np.where(self.basis.is_rigid, _WIDE, 1)
@@ -133,7 +133,7 @@ class Comparison:
             if variances[:, members].all(axis=1).sum() >= widespread:
                 variances[:, members] = np.maximum(variances[:, members], _WIDE * self._unit(members))
         choices = list(map(Choice, variances, offset_variances))
-        return choices, np.array([self.residuals(*task, own) for task, own in zip(tasks, choices, strict=True)])
+        return choices, np.array([self.residuals(*task, choice) for task, choice in zip(tasks, choices, strict=True)])
 
     def regression(self, choice: Choice) -> Regression:
         """With a baseline integrated out."""

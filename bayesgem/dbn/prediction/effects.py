@@ -20,7 +20,7 @@ def response(
 ) -> pd.DataFrame:
     """The fit's response curve, with a band over the ``others`` if there are any."""
     encoding, n_rows = fit.encoding, fit.training.background.shape[1]
-    sources, targets = (np.flatnonzero(encoding.variable == own) for own in (cause, effect))
+    sources, targets = (np.flatnonzero(encoding.variable == variable) for variable in (cause, effect))
     values, settings = _grid(fit, cause)
     cases = (
         np.tile(targets, len(values)),
@@ -49,7 +49,7 @@ def _named(fit: Predictive, variable: int, values: np.ndarray) -> np.ndarray:
 
 def _grid(fit: Predictive, cause: int) -> tuple[np.ndarray, np.ndarray]:
     """A cause's levels, or points across its usual range at the recordings' average level; and its inputs there."""
-    encoding, own = fit.encoding, fit.encoding.variable == cause
+    encoding, columns = fit.encoding, fit.encoding.variable == cause
     values, centre, column = (
         encoding.values_of(fit.series),
         encoding.centres.mean(axis=0),
@@ -75,7 +75,7 @@ def _grid(fit: Predictive, cause: int) -> tuple[np.ndarray, np.ndarray]:
             _GRID_POINTS,
         )
     rows = np.tile(grid[:, None], len(encoding.names))
-    return grid, encoding.standardise(encoding.transform(rows), centre)[:, own]
+    return grid, encoding.standardise(encoding.transform(rows), centre)[:, columns]
 
 
 def _means(fit: Predictive, model: Model, columns: np.ndarray, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -103,14 +103,14 @@ def _steps(fit: Predictive) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         encoding.scales,
         encoding.width,
     )
-    is_binary, is_logged, centre, scale, width = (np.tile(own, fit.max_lag + 1)[:, None] for own in fields)
+    is_binary, is_logged, centre, scale, width = (np.tile(field, fit.max_lag + 1)[:, None] for field in fields)
     scale = np.where(scale > 0, scale, np.nan)
     low, high = (
         np.where(is_binary, -centre / scale, background - _STEP),
         np.where(is_binary, (1 - centre) / scale, background + _STEP),
     )
-    stretch = np.exp(np.where(is_logged, np.maximum(centre + scale * background, 0), 0))
-    return np.nan_to_num(low), np.nan_to_num(high), (high - low) * scale * width * stretch
+    derivative = np.exp(np.where(is_logged, np.maximum(centre + scale * background, 0), 0))
+    return np.nan_to_num(low), np.nan_to_num(high), (high - low) * scale * width * derivative
 
 
 def slopes(fit: Predictive, graph: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ def slopes(fit: Predictive, graph: np.ndarray) -> np.ndarray:
     )
     if len(edges):
         columns, inputs = fit.encoding.first_columns[effects], _first_inputs(fit)[edges]
-        low, high, distance = (own[inputs] for own in _steps(fit))
+        low, high, distance = (step[inputs] for step in _steps(fit))
         means = _means(
             fit, fit.model, np.tile(columns, 2), np.tile(inputs, 2)[:, None], np.vstack([low, high])[:, None]
         )
@@ -133,7 +133,7 @@ def unit_slopes(fit: Predictive) -> np.ndarray:
     """The average slope, shape (effect, cause), that a linear coefficient of 1 in the predictor stands for."""
     columns, predicted = fit.encoding.first_columns, predictors(fit.model, fit.training.background)
     low, high = (_in_units(fit, fit.model, columns, predicted[columns] + step) for step in (-_STEP, _STEP))
-    lowest, highest, distance = (own[columns] for own in _steps(fit))
+    lowest, highest, distance = (step[columns] for step in _steps(fit))
     per_unit = np.outer((high - low).mean(axis=1) / (2 * _STEP), ((highest - lowest) / distance).mean(axis=1))
     return np.where(_has_category(fit), np.nan, np.nan_to_num(per_unit))
 

@@ -91,7 +91,7 @@ def _row(series: Series, time: Any, name: str, max_lag: int) -> int:
         )
     if len(rows) != 1:
         fault = f"{len(rows):,} rows" if len(rows) else "no row"
-        first, last = (tuple(map(str, own)) if isinstance(own, tuple) else str(own) for own in index[[0, -1]])
+        first, last = (tuple(map(str, label)) if isinstance(label, tuple) else str(label) for label in index[[0, -1]])
         raise InputError(
             f"time={time!r} matches {fault} of the series. Give one label of its index, from {first} to {last}."
         )

@@ -33,7 +33,7 @@ def predict(fit: Predictive, history: History) -> pd.DataFrame:
         past = fit.completed(history.windows(fit, ends, centres)[n_columns:])
         targets = expected_rows(fit.model, fit.encoding, fit.training.errors, past, offsets)
         predicted[ends] = fit.by_variable(fit.in_units(targets.T, centres, are_means=True))
-    named = {name: own for name, own in series.categories.items() if fit.encoding.kind_of(name) == "categorical"}
+    named = {name: levels for name, levels in series.categories.items() if fit.encoding.kind_of(name) == "categorical"}
     return replace(series, values=predicted, categories=named).to_frame()
 
 
@@ -71,7 +71,7 @@ def paths(
 
 def bounds(fit: Predictive, values: np.ndarray, quantiles: list[float]) -> tuple[np.ndarray, np.ndarray]:
     """Of ``values`` (steps, paths, variables). Those of a discrete variable are values that it can take."""
-    lower, upper = (np.asarray(own) for own in np.quantile(values, quantiles, axis=1))
+    lower, upper = (np.asarray(bound) for bound in np.quantile(values, quantiles, axis=1))
     is_discrete = [fit.encoding.kind_of(name) in ("count", "binary", "categorical") for name in fit.series.variables]
     is_rounded = np.array(is_discrete) & (lower < upper)
     return np.where(is_rounded, np.floor(lower), lower), np.where(is_rounded, np.ceil(upper), upper)

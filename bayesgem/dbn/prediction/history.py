@@ -56,7 +56,7 @@ class History(NamedTuple):
     def until(self, end: int) -> "History":
         """The part of one recording that precedes a row."""
         rows = slice(np.searchsorted(self.series.recording_index, self.series.recording_index[end - 1]), end)
-        return History(self.series.take(rows), *(own[rows] for own in self[1:]))
+        return History(self.series.take(rows), *(field[rows] for field in self[1:]))
 
     def predicted(self, fit: Predictive, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The predictor given whole windows, the targets and whether each is observed; shapes (columns, ends)."""
@@ -100,7 +100,9 @@ def _places(values: np.ndarray, recording: np.ndarray, fitted: np.ndarray) -> np
 
     Names such as "0" recur from one list of recordings to the next, so the values identify a recording.
     """
-    known, given = (pd.util.hash_pandas_object(pd.DataFrame(own), index=False).to_numpy() for own in (fitted, values))
+    known, given = (
+        pd.util.hash_pandas_object(pd.DataFrame(table), index=False).to_numpy() for table in (fitted, values)
+    )
     place = np.full(len(given), -1)
     for rows in pd.Series(given).groupby(recording).indices.values():
         opening = given[rows[:_OPENING]]

@@ -28,7 +28,7 @@ def held_values(fit: Predictive, do: Any, steps: int) -> np.ndarray:
                 f"{counted(steps, 'step')}. Give one value, or one per step with None where it is left alone."
             )
         values[:, fit.encoding.names.index(name)] = [
-            _number(fit, name, own) for own in (given if is_sequence else [given])
+            _number(fit, name, item) for item in (given if is_sequence else [given])
         ]
     return values
 
@@ -52,7 +52,7 @@ def _number(fit: Predictive, name: str, value: Any) -> float:
     if is_valid and kind in ("binary", "categorical"):
         seen = np.unique(pd.Series(fit.series.values[:, fit.series.variables.index(name)]).dropna())
         is_valid = number in seen
-        expected = f"one of {listed(levels[int(own)] if levels else f'{own:g}' for own in seen)}"
+        expected = f"one of {listed(levels[int(code)] if levels else f'{code:g}' for code in seen)}"
     elif is_valid and kind in ("positive", "count"):
         is_valid, expected = number >= 0, f"at least 0, as it was fitted as {kind}"
     if not is_valid:

@@ -112,7 +112,7 @@ def _recent(fit: Predictive, history: History) -> np.ndarray:
 
 def correlated_ranks(loadings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Ranks of errors that share hidden drivers, by a normal copula."""
-    own = np.sqrt(np.maximum(1 - np.square(loadings).sum(axis=1, keepdims=True), 0)) * rng.standard_normal(
+    unique = np.sqrt(np.maximum(1 - np.square(loadings).sum(axis=1, keepdims=True), 0)) * rng.standard_normal(
         (len(loadings), N_PATHS)
     )
-    return (loadings @ rng.standard_normal((loadings.shape[1], N_PATHS)) + own).argsort(axis=1).argsort(axis=1)
+    return (loadings @ rng.standard_normal((loadings.shape[1], N_PATHS)) + unique).argsort(axis=1).argsort(axis=1)

@@ -54,7 +54,8 @@ class Training(NamedTuple):
             predicted + mean[:, None], errors - mean[:, None], design.observed | ~is_real[:, None], strict=True
         )
         quantiles, band_edges = map(
-            np.array, zip(*(_by_band(own[seen], error[seen], n_bands) for own, error, seen in columns), strict=True)
+            np.array,
+            zip(*(_by_band(predicted[seen], error[seen], n_bands) for predicted, error, seen in columns), strict=True),
         )
         # Errors on new rows exceed those on the fitted rows, by Akaike's final prediction error.
         spent = np.minimum(
@@ -156,8 +157,8 @@ class Predictive(NamedTuple):
         # Nothing can be predicted of a variable that was hardly ever observed.
         is_unknown = np.zeros(len(is_positive), dtype=bool)
         for column in np.flatnonzero(encoding.scales == 0):
-            own = self.series.values[:, self.series.variables.index(encoding.names[encoding.variable[column]])]
-            is_unknown[column] = np.count_nonzero(~np.isnan(own)) < MIN_OBSERVATIONS
+            recorded = self.series.values[:, self.series.variables.index(encoding.names[encoding.variable[column]])]
+            is_unknown[column] = np.count_nonzero(~np.isnan(recorded)) < MIN_OBSERVATIONS
         return np.where(is_unknown[columns], np.nan, values)
 
     def by_variable(self, values: np.ndarray) -> np.ndarray:

@@ -40,8 +40,8 @@ def check(fit: Predictive, history: History, level: float) -> pd.DataFrame:
         inside = (np.clip(up_to, low, high) - np.clip(below, low, high)) / np.maximum(up_to - below, 1e-300)
         centres = history.centres[ends[seen]][:, [column]]
         actual, expected = (
-            fit.in_units(own[:, None], centres, are_means=is_mean, columns=[column])
-            for own, is_mean in ((target, False), (mean, True))
+            fit.in_units(side[:, None], centres, are_means=is_mean, columns=[column])
+            for side, is_mean in ((target, False), (mean, True))
         )
         # The residuals' ranks in their own distributions, which no spike dominates.
         ranks = (below + up_to) / 2 - 0.5

@@ -140,7 +140,7 @@ def advance(
     """The next row, each column taking the lag-0 effects of those before it: drawn, or without ``shocks`` expected."""
 
     def of_column(state: tuple, at: Array) -> tuple[tuple, None]:
-        (targets, means, windows), own = state, take(columns, at)
+        (targets, means, windows), column = state, take(columns, at)
         scale = 1 if model.error_scale is None else model.error_scale[at]
         limits = None if shocks is None else shocks.limits
         value = _network_output(model, at, windows, limits) + offsets[at] + scale * errors.mean[at]
@@ -148,21 +148,21 @@ def advance(
 
         def of_kind(value: Array, count: Array, chance: Array, held: Array) -> Array:
             value += held * (past[at] - value) if len(past) else 0
-            indicator = chance * (1 - own.earlier_levels @ targets)
-            return jnp.where(own.is_count, count, jnp.where(own.is_indicator, indicator, value))
+            indicator = chance * (1 - column.earlier_levels @ targets)
+            return jnp.where(column.is_count, count, jnp.where(column.is_indicator, indicator, value))
 
-        mean = target = of_kind(value, count, chance, own.held)
+        mean = target = of_kind(value, count, chance, column.held)
         if shocks is not None:
             band = (errors.band_edges[at][:, None] <= value).sum(axis=0)
             value = jnp.maximum(value + scale * errors.quantiles[at, band, shocks.rank[at]], shocks.floor[at])
             uniform = (shocks.rank[at] + shocks.holds[at]) / N_PATHS
             if has_counts:
-                count = count_quantile(uniform, count * own.is_count, count_shape(model.noise[at]))
-            target = of_kind(value, count, uniform > 1 - chance, shocks.holds[at] < own.held)
+                count = count_quantile(uniform, count * column.is_count, count_shape(model.noise[at]))
+            target = of_kind(value, count, uniform > 1 - chance, shocks.holds[at] < column.held)
             target = jnp.where(jnp.isnan(shocks.forced[at]), target, shocks.forced[at]) + shocks.nudge[at]
-        excess = (target - own.origin) / own.width
-        transformed = jnp.where(own.is_count, jnp.minimum(excess, 0) + jnp.log1p(jnp.maximum(excess, 0)), target)
-        encoded = jnp.where(own.is_count | own.is_indicator, (transformed - own.centre) / own.scale, target)
+        excess = (target - column.origin) / column.width
+        transformed = jnp.where(column.is_count, jnp.minimum(excess, 0) + jnp.log1p(jnp.maximum(excess, 0)), target)
+        encoded = jnp.where(column.is_count | column.is_indicator, (transformed - column.centre) / column.scale, target)
         return (targets.at[at].set(target), means.at[at].set(mean), windows.at[at].set(encoded)), None
 
     blank = jnp.zeros_like(offsets)
@@ -194,7 +194,7 @@ def draw_row(
     def of_model(model: Model, past: Array, undisturbed: Array, offsets: Array, shocks: Shocks) -> Row:
         return advance(model, columns, errors, past, offsets + _drivers(model, undisturbed), shocks, has_counts)
 
-    return jax.lax.map(lambda own: of_model(*own), (models, past, undisturbed, offsets, shocks))
+    return jax.lax.map(lambda one: of_model(*one), (models, past, undisturbed, offsets, shocks))
 
 
 @jit()
@@ -206,7 +206,7 @@ def _predictors(model: Model, windows: Array) -> Array:
 @jit()
 def _altered(model: Model, background: Array, columns: Array, inputs: Array, values: Array) -> Array:
     outputs = jax.lax.map(
-        lambda own: _network_output(model, own[0], background.at[own[1]].set(own[2])), (columns, inputs, values)
+        lambda case: _network_output(model, case[0], background.at[case[1]].set(case[2])), (columns, inputs, values)
     )
     return outputs + _drivers(model, background[len(model.order) :])[columns]
 
@@ -216,7 +216,7 @@ def _in_parts(function: functools.partial, size: int, axis: int, *arrays: np.nda
     length = arrays[0].shape[axis]
     places = np.arange(-(-length // size) * size).reshape(-1, size).clip(max=length - 1)
     with jax.enable_x64(True):
-        parts = [np.asarray(function(*(array.take(own, axis) for array in arrays))) for own in places]
+        parts = [np.asarray(function(*(array.take(place, axis) for array in arrays))) for place in places]
     return np.concatenate(parts, axis).take(np.arange(length), axis)
 
 

@@ -39,7 +39,7 @@ class Orders(NamedTuple):
     def reversible(self, margin: float) -> np.ndarray:
         """Whether the best order with the effect first is within a ``margin`` of the best with the cause first.
 
-        The shape is (effect, cause). Unlike a probability, this gives no credit to a graph for fitting many orders.
+        The shape is (effect, cause). Unlike a probability, this does not favour a graph for fitting many orders.
         """
         is_later = self.places[:, :, None] > self.places[:, None]
         best = np.where(is_later, self.log_posterior[:, None, None], -np.inf).max(axis=0)
@@ -57,14 +57,14 @@ class Graphs(NamedTuple):
     def of(cls, families: Sequence[Sequence[Scored]], candidates: Sequence[Sequence[int]], n_edges: int) -> "Graphs":
         """Under a flat prior. A family with a parent that is no candidate is left out."""
         n_variables, size = len(families), max(1, *map(len, candidates))
-        edges = np.array([[*own, *[-1] * (size - len(own))] for own in candidates])
+        edges = np.array([[*edges_of_one, *[-1] * (size - len(edges_of_one))] for edges_of_one in candidates])
         grams, first = np.zeros((sum(map(len, families)), size + 1, size + 1)), [0]
         grams[:, np.arange(size), np.arange(size)] = UNAVAILABLE
         rows: list[tuple[int, float, float, bool]] = []
-        for own, offered in zip(families, edges, strict=True):
+        for of_effect, offered in zip(families, edges, strict=True):
             slot = np.full(n_edges + 1, -1)
             slot[offered] = np.arange(size)
-            for family in own:
+            for family in of_effect:
                 if -1 not in (parents := slot[list(family.parents)].tolist()):
                     sampler.spread(family.gram, np.append(slot[family.candidates], size), grams[len(rows)])
                     rows.append(
@@ -79,9 +79,9 @@ class Graphs(NamedTuple):
 
     def under(self, log_odds: np.ndarray, pair_log_odds: np.ndarray) -> "Graphs":
         """With a prior, as `EdgePrior.with_statements` gives it."""
-        own = np.where(self.candidates >= 0, np.take_along_axis(log_odds, self.candidates, axis=1), -np.inf)
+        of_edges = np.where(self.candidates >= 0, np.take_along_axis(log_odds, self.candidates, axis=1), -np.inf)
         of_pairs = np.take_along_axis(pair_log_odds, self.candidates % len(log_odds), axis=1)
-        return self._replace(scores=self.scores._replace(log_odds=own, pair_log_odds=of_pairs))
+        return self._replace(scores=self.scores._replace(log_odds=of_edges, pair_log_odds=of_pairs))
 
     def orders(
         self, start: Orders, n_annealed: int, n_kept: int, rng: np.random.Generator, power: float = 1.0
@@ -140,8 +140,8 @@ class Graphs(NamedTuple):
         sampler.sample_parents(self.scores, memory, effect, allowed, earlier, uniforms, masks, conditional)
         edges = self.candidates[effect][self.candidates[effect] >= 0]
         drawn, log_odds = np.zeros((len(places), self.n_edges), dtype=bool), np.tile(others, (len(places), 1))
-        drawn[:, edges], own = self._members(masks)[:, : len(edges)], conditional[:, : len(edges)]
-        log_odds[:, edges] = np.where(own > -np.log(UNAVAILABLE) / 3, own, others[edges])
+        drawn[:, edges], of_candidates = self._members(masks)[:, : len(edges)], conditional[:, : len(edges)]
+        log_odds[:, edges] = np.where(of_candidates > -np.log(UNAVAILABLE) / 3, of_candidates, others[edges])
         log_odds[:, : places.shape[1]][places >= places[:, [effect]]] = -np.inf
         return drawn, log_odds
 
@@ -161,6 +161,6 @@ class Graphs(NamedTuple):
 
 def as_graph(parents: Sequence[Sequence[int]], n_edges: int) -> np.ndarray:
     graph = np.zeros((len(parents), n_edges), dtype=bool)
-    for effect, own in enumerate(parents):
-        graph[effect, list(own)] = True
+    for effect, edges in enumerate(parents):
+        graph[effect, list(edges)] = True
     return graph

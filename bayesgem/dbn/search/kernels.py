@@ -18,7 +18,7 @@ _CURVATURE_ROWS = 1024
 _MOST_MULTIPLIED = 256  # inputs whose products are tested; the work grows with their square
 
 
-class Rows(NamedTuple):
+class DeviceData(NamedTuple):
     """The data on the device, padded with zeros.
 
     Attributes
@@ -63,17 +63,19 @@ def _each(function: Callable[..., Any], column: Array, *arguments: Any) -> Any:
         shapes = jax.eval_shape(jax.vmap(function), *arguments)
 
         def step(at: Array, results: Any) -> Any:
-            return jax.tree.map(lambda whole, own: whole.at[at].set(own), results, function(*take(arguments, at)))
+            return jax.tree.map(
+                lambda whole, one_result: whole.at[at].set(one_result), results, function(*take(arguments, at))
+            )
 
         return jax.lax.fori_loop(0, (column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
 
 
-def _values(one: Batch, weights: Array, rows: Rows, layout: Layout) -> Array:
+def _values(one: Batch, weights: Array, rows: DeviceData, layout: Layout) -> Array:
     network = unflatten(weights, take(layout.filled(0), 0))._replace(straight=one.straight)
     return predictor(network, rows.windows[one.inputs], rows.features[one.column])
 
 
-def _by_row(one: Batch, rows: Rows, layout: Layout) -> tuple[Array, Network]:
+def _by_row(one: Batch, rows: DeviceData, layout: Layout) -> tuple[Array, Network]:
     """The predictor, and its derivative by each parameter, with the rows on the last axis."""
 
     def of_row(parameters: Network, inputs: Array, features: Array) -> Array:
@@ -85,7 +87,7 @@ def _by_row(one: Batch, rows: Rows, layout: Layout) -> tuple[Array, Network]:
 
 
 @jit("layout")
-def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Array]:
+def predict(batch: Batch, rows: DeviceData, layout: Layout) -> tuple[Array, Array, Array]:
     """The predictor, its derivative by each unit's drive, and its sensitivity to the inputs, relative to the mean."""
 
     def of_one(one: Batch) -> tuple[Array, Array, Array]:
@@ -101,7 +103,7 @@ def predict(batch: Batch, rows: Rows, layout: Layout) -> tuple[Array, Array, Arr
 
 @jit("likelihood")
 def weigh(
-    column: Array, noise: Array, predictors: Array, rows: Rows, likelihood: str
+    column: Array, noise: Array, predictors: Array, rows: DeviceData, likelihood: str
 ) -> tuple[Array, Array, Array, Working]:
     """The log-likelihood, its gradient and information for the noise parameters, and its working form."""
     log_density, curvature = LIKELIHOODS[likelihood]
@@ -124,23 +126,23 @@ def weigh(
 
 
 @jit("layout")
-def normal_equations(batch: Batch, working: Working, rows: Rows, layout: Layout) -> Array:
+def normal_equations(batch: Batch, working: Working, rows: DeviceData, layout: Layout) -> Array:
     """The cross-products of the weighted Jacobian and, last, the residual.
 
     The curvature of a network with several units takes most of the time, and a part of a long series gives it.
     """
     stride = max(rows.windows.shape[1] // _CURVATURE_ROWS, 1) if layout.hidden[0] > 1 else 1
-    some = jax.tree.map(lambda own: own[..., ::stride], rows._replace(rounding=None))
+    some = jax.tree.map(lambda array: array[..., ::stride], rows._replace(rounding=None))
 
     def of_one(one: Batch, working: Working) -> Array:
         scale = working.root[::stride]
-        parts = [own.reshape(-1, len(scale)) for own in jax.tree.leaves(_by_row(one, some, layout)[1]) if own.size]
+        parts = [leaf.reshape(-1, len(scale)) for leaf in jax.tree.leaves(_by_row(one, some, layout)[1]) if leaf.size]
         stacked = jnp.concatenate([jnp.concatenate(parts) * scale, working.residual[None, ::stride]])
         if stride == 1:
             return stacked @ stacked.T
-        gradient = jax.grad(lambda own: _values(one, own, rows, layout) @ (working.root * working.residual))(
-            one.weights
-        )
+        gradient = jax.grad(
+            lambda weights_at: _values(one, weights_at, rows, layout) @ (working.root * working.residual)
+        )(one.weights)
         return (stride * stacked @ stacked.T).at[-1, :-1].set(gradient)
 
     return _each(of_one, batch.column, batch, working)
@@ -148,7 +150,7 @@ def normal_equations(batch: Batch, working: Working, rows: Rows, layout: Layout)
 
 @jit()
 def screen(
-    batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: Rows, n_columns: int
+    batch: Batch, working: Working, sensitivity: Array, slopes: Array, rows: DeviceData, n_columns: int
 ) -> tuple[Array, ...]:
     """What score tests of all inputs need.
 
@@ -173,7 +175,7 @@ def screen(
             rows.windows**2 @ scale**2,
             (slopes * score) @ rows.windows.T,
             (slopes * working.root**2) @ slopes.T,
-            jnp.stack([(own @ score) ** 2 / (own**2 @ score**2 + 1e-9) for own in (bowls, changes)]),
+            jnp.stack([(form @ score) ** 2 / (form**2 @ score**2 + 1e-9) for form in (bowls, changes)]),
             ((first * score) @ first.T) ** 2 / ((first * score) ** 2 @ (first**2).T + 1e-9),
         )
 

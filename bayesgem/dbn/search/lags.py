@@ -51,8 +51,8 @@ def choose_max_lag(series: Series, design: Design, settings: Settings, longest: 
     for forms in (np.abs(windows), np.roll(windows, n_columns, axis=0) - windows):
         forms -= forms.mean(axis=1, keepdims=True)
         squares = np.outer(np.mean(residuals**2, axis=1), np.sum(forms**2, axis=1)) * _inflation(residuals, forms)
-        own = (allowed & (lag > 1)) * (residuals @ forms.T) ** 2 / (squares + 1e-12) / 2 - np.log(len(ends))
-        evidence = np.where(own == own.max(axis=1, keepdims=True), np.maximum(evidence, own), evidence)
+        of_form = (allowed & (lag > 1)) * (residuals @ forms.T) ** 2 / (squares + 1e-12) / 2 - np.log(len(ends))
+        evidence = np.where(of_form == of_form.max(axis=1, keepdims=True), np.maximum(evidence, of_form), evidence)
 
     # A lag's Bayes factor is the mean of its edges', and longer lags are less likely.
     by_lag = logsumexp(np.where(allowed, evidence, -np.inf).reshape(n_columns, longest + 1, n_columns), axis=(0, 2))

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from bayesgem.dbn.devices import run_on_device
-from bayesgem.dbn.search import laplace
 from bayesgem.dbn.search.families import Family, curve, widened, with_parents
+from bayesgem.dbn.search.fitting import fit_families
 from bayesgem.dbn.search.graphs import Graphs, Scored
 from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.search.sampler import MOST_CANDIDATES
 from bayesgem.dbn.search.screening import Screen, screen_families
+from bayesgem.dbn.search.stack import FEW_UNITS, layout_of
 
 _STEPS = 12
 _MOST_WEIGHTS = 200  # in a network's kernel; the work grows with their square
@@ -35,7 +36,7 @@ class Pool:
         candidates: list[list[int]] | None = None,
         n_steps: int = _STEPS,
     ) -> None:
-        self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(laplace.FEW_UNITS, width), width})
+        self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(FEW_UNITS, width), width})
         self.n_steps = n_steps
         self.candidates = list(candidates or [[] for _ in sample.columns])
         self.fitted: list[dict[tuple[int, ...], Family]] = [{} for _ in sample.columns]
@@ -49,23 +50,25 @@ class Pool:
         """Apply ``function(sample, families, *arguments)`` to the families of each layout, and keep their order."""
         groups = defaultdict(list)
         for i, family in enumerate(families):
-            groups[laplace.layout_of(self.sample, family)].append(i)
+            groups[layout_of(self.sample, family)].append(i)
         parts = [
-            own[at : at + _FAMILIES_PER_TASK]
-            for own in groups.values()
-            for at in range(0, len(own), _FAMILIES_PER_TASK)
+            group[at : at + _FAMILIES_PER_TASK]
+            for group in groups.values()
+            for at in range(0, len(group), _FAMILIES_PER_TASK)
         ]
         tasks = ((self.sample, [families[i] for i in part], *arguments) for part in parts)
         is_large = self.n_jobs != 1 and len(parts) > 1 and len(families) * len(self.sample.kept) > _WORTH_THREADS
-        done = run_on_device(function, tasks, self.n_jobs) if is_large else (function(*own) for own in tasks)
-        results = {i: one for part, own in zip(parts, done, strict=True) for i, one in zip(part, own, strict=True)}
+        done = run_on_device(function, tasks, self.n_jobs) if is_large else (function(*task) for task in tasks)
+        results = {
+            i: one for part, outcome in zip(parts, done, strict=True) for i, one in zip(part, outcome, strict=True)
+        }
         return [results[i] for i in range(len(families))]
 
     def fit(self, starts: Sequence[Family], has_new_units: bool = False) -> list[Family]:
         """Returns for each start the best family known with its parents."""
         for start in starts:
             self.offer(start.effect, start.parents)
-        for family in self.map(laplace.fit_families, starts, self.candidates, self.n_steps, has_new_units):
+        for family in self.map(fit_families, starts, self.candidates, self.n_steps, has_new_units):
             # Between equals the later one is kept, which knows more candidates.
             if family.log_evidence > self.fitted[family.effect].setdefault(family.parents, family).log_evidence - 1:
                 self.fitted[family.effect][family.parents] = family
@@ -76,8 +79,8 @@ class Pool:
         starts = []
         for effect, parents in wanted:
             if parents not in self.fitted[effect]:
-                within = (own for own in self.fitted[effect].values() if set(own.parents) <= set(parents))
-                origin = origins[effect] if origins else max(within, key=lambda own: own.log_evidence)
+                within = (known for known in self.fitted[effect].values() if set(known.parents) <= set(parents))
+                origin = origins[effect] if origins else max(within, key=lambda known: known.log_evidence)
                 starts.append(with_parents(self.sample, origin, parents))
         self.fit(starts)
         return [self.fitted[effect][parents] for effect, parents in wanted]
@@ -87,30 +90,36 @@ class Pool:
 
         Without limits, a variable is tried again only if it has a parent that it had in no earlier trial.
         """
-        limits = {(own.effect, own.parents): limit for own, limit in zip(families, widest, strict=False) if own.parents}
+        limits = {
+            (family.effect, family.parents): limit
+            for family, limit in zip(families, widest, strict=False)
+            if family.parents
+        }
         for family in () if widest else families:
             if not self.grown[family.effect].issuperset(family.parents):
                 self.grown[family.effect].update(family.parents)
                 limits[family.effect, family.parents] = self.widths[-1]
-        lines = [own for effect, parents in limits if (own := self.fitted[effect][parents]).is_line]
-        self.fit([curve(self.sample, own, bend) for own in lines for bend in (-0.7, 0.7)])
+        lines = [line for effect, parents in limits if (line := self.fitted[effect][parents]).is_line]
+        self.fit([curve(self.sample, start, bend) for start in lines for bend in (-0.7, 0.7)])
         for narrower, width in zip(self.widths, self.widths[1:], strict=False):
             current = [self.fitted[effect][parents] for (effect, parents), limit in limits.items() if width <= limit]
-            current = [own for own in current if own.width == narrower and width * own.n_inputs <= _MOST_WEIGHTS]
-            self.fit([widened(own, width) for own in current], has_new_units=True)
-        return [self.fitted[own.effect][own.parents] for own in families]
+            current = [
+                family for family in current if family.width == narrower and width * family.n_inputs <= _MOST_WEIGHTS
+            ]
+            self.fit([widened(family, width) for family in current], has_new_units=True)
+        return [self.fitted[family.effect][family.parents] for family in families]
 
     def screen(self, families: Sequence[Family]) -> list[Screen]:
-        new = [own for own in families if (own.effect, own.parents) not in self.screens]
+        new = [family for family in families if (family.effect, family.parents) not in self.screens]
         for family, screen in zip(new, self.map(screen_families, new, self.widths[-1]), strict=True):
             self.screens[family.effect, family.parents] = screen
-        return [self.screens[own.effect, own.parents] for own in families]
+        return [self.screens[family.effect, family.parents] for family in families]
 
     def graphs(self) -> Graphs:
         scored = [
             [
-                Scored(own.parents, own.log_evidence, *own.linearised)._replace(is_line=own.is_line)
-                for own in known.values()
+                Scored(family.parents, family.log_evidence, *family.linearised)._replace(is_line=family.is_line)
+                for family in known.values()
             ]
             for known in self.fitted
         ]

@@ -75,17 +75,17 @@ class EdgePrior(NamedTuple):
             covariance = np.linalg.inv((design.T * weight @ design).toarray() + np.eye(len(coefficients)))
             step = covariance @ (design.T @ residual - coefficients)
             coefficients += step / max(np.abs(step).max(), 1)
-        # Each edge's prior leaves out what that edge taught, or a chance finding would reinforce itself.
-        places, values = (own.reshape(-1, len(terms)) for own in (design.indices, design.data))
+        # Each edge's prior leaves out what that edge contributed, or a chance finding would reinforce itself.
+        places, values = (array.reshape(-1, len(terms)) for array in (design.indices, design.data))
         variance = np.einsum("ei,eij,ej->e", values, covariance[places[:, :, None], places[:, None]], values)
-        taught = (residual * variance / (1 - weight * variance)).reshape(start.shape).sum(axis=0)
+        influence = (residual * variance / (1 - weight * variance)).reshape(start.shape).sum(axis=0)
         log_odds = (start + (design @ coefficients).reshape(start.shape))[0]
-        return EdgePrior(log_odds - taught, _SIBLING_MEAN + _SIBLING_SD * float(coefficients[-1]))
+        return EdgePrior(log_odds - influence, _SIBLING_MEAN + _SIBLING_SD * float(coefficients[-1]))
 
 
 def _indicators(group: Any, value: Any, shape: tuple[int, ...]) -> scipy.sparse.csr_array:
     """A row per entry of ``shape``, with its value in its group's column. Zeros are stored too."""
-    group, value = (np.broadcast_to(own, shape).ravel() for own in (group, value))
+    group, value = (np.broadcast_to(array, shape).ravel() for array in (group, value))
     return scipy.sparse.csr_array((value, group, np.arange(len(group) + 1)))
 
 

@@ -10,7 +10,7 @@ from bayesgem.dbn import likelihoods
 from bayesgem.dbn.baselines.features import Features
 from bayesgem.dbn.design import Design
 from bayesgem.dbn.network import padded_length
-from bayesgem.dbn.search.kernels import Rows
+from bayesgem.dbn.search.kernels import DeviceData
 
 MAX_ROWS = 50_000
 _SURPLUS = 4  # rows that are kept for each that counts; more would take out little more chance
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
         Of the likelihood; it is part of the counts.
     """
 
-    rows: Rows
+    rows: DeviceData
     kept: np.ndarray
     windows: np.ndarray
     counts: np.ndarray
@@ -71,7 +71,7 @@ class Sample(NamedTuple):
 
         arrays = [padded(array) for array in (design.windows, design.targets, counts, features.values)]
         rounding = np.pad(design.rounding(), (0, len(arrays[1]) - len(counts)), constant_values=1)
-        rows = Rows(*jax.device_put([*arrays, rounding.astype(np.float32)]))
+        rows = DeviceData(*jax.device_put([*arrays, rounding.astype(np.float32)]))
         means = ((design.targets * counts).sum(axis=1) + 0.5) / (counts.sum(axis=1) + 1)
         names, edge, variable = design.encoding.likelihoods, design.edge_of_input, design.encoding.variable
         return cls(

@@ -9,8 +9,9 @@ from bayesgem.dbn.network import WEIGHT_SD
 from bayesgem.dbn.search import kernels
 from bayesgem.dbn.search.families import Family
 from bayesgem.dbn.search.kernels import Batch, Working
-from bayesgem.dbn.search.laplace import ROUNDING, Stack, padded_size
+from bayesgem.dbn.search.laplace import ROUNDING
 from bayesgem.dbn.search.sample import Sample
+from bayesgem.dbn.search.stack import Stack, padded_size
 
 # Misfit reaches this share of a function's curved part. A slope is steady if less than that share of its square varies.
 _MISFIT, _STEADY = 0.4, 1 / 3
@@ -77,12 +78,12 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     through_units = (by_unit**2 / spread - np.log(spread) / 2).sum(axis=1) / 2
 
     screens = []
-    for family, own in zip(families, stack.parts(), strict=True):
-        linear, curved = (np.bincount(edge, values[own].sum(axis=0)) for values in (evidence, through_units))
-        chi_squares = np.triu(products[own].max(axis=0)[:n_inputs, :n_inputs], 1)
+    for family, at in zip(families, stack.parts(), strict=True):
+        linear, curved = (np.bincount(edge, values[at].sum(axis=0)) for values in (evidence, through_units))
+        chi_squares = np.triu(products[at].max(axis=0)[:n_inputs, :n_inputs], 1)
         beyond_chance = 4 * np.log(n_inputs) + 4
         found = [(chi_squares[pair], pair) for pair in zip(*np.nonzero(chi_squares > beyond_chance), strict=True)]
-        of_squares, of_changes = bowls[own].max(axis=0)[:, :n_inputs]
+        of_squares, of_changes = bowls[at].max(axis=0)[:, :n_inputs]
         found += [(value, (k,)) for k, value in enumerate(of_squares) if value > beyond_chance]
         found += [
             (value, (k, k + n_columns)) for k, value in enumerate(of_changes[:-n_columns]) if value > beyond_chance
@@ -92,9 +93,9 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
             Screen(
                 evidence=linear,
                 promise=np.maximum(linear, curved) if family.width > 1 else linear,
-                estimate=(gradient / precision)[own.start, first],
-                error=precision[own.start, first] ** -0.5,
-                covariance=covariance[own.start, : family.n_inputs, : family.n_inputs],
+                estimate=(gradient / precision)[at.start, first],
+                error=precision[at.start, first] ** -0.5,
+                covariance=covariance[at.start, : family.n_inputs, : family.n_inputs],
                 interactions=[set(edge[list(inputs)].tolist()) for _, inputs in sorted(found, reverse=True)[:n_inputs]],
             )
         )
@@ -119,10 +120,10 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
             linear = np.vstack([sample.windows[inputs][:, rows], features[column][:, rows], np.ones(len(rows))])
             values, gradients = predictors[at, rows], kernel.T @ slopes[at][:, rows]
             curved = values - np.linalg.lstsq(linear @ linear.T, linear @ values)[0] @ linear
-            own = (gradients**2).mean(axis=1)
+            size = (gradients**2).mean(axis=1)
             share = curved.var() / (curved.var() + noise[at, rows].mean())
-            largest = np.minimum(_MISFIT * share * curved.std(), np.sqrt(own / _STEADY))
-            squares, misfit = squares + own, misfit + largest * gradients.std(axis=1)
+            largest = np.minimum(_MISFIT * share * curved.std(), np.sqrt(size / _STEADY))
+            squares, misfit = squares + size, misfit + largest * gradients.std(axis=1)
         parent = np.repeat(np.arange(len(family.parents)), [len(sample.inputs[edge]) for edge in family.parents])
         results.append(
             _SHARPNESS * np.log(np.bincount(parent, squares) / (np.bincount(parent, misfit) + 1e-12) + 1e-12)

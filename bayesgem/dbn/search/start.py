@@ -38,7 +38,7 @@ class Start(NamedTuple):
     def n_edges(self, below: float = np.inf) -> int:
         """Between different columns, from the inputs below some place."""
         n_columns = len(self.parents)
-        return sum(k < below and k % n_columns != column for column, own in enumerate(self.parents) for k in own)
+        return sum(k < below and k % n_columns != column for column, inputs in enumerate(self.parents) for k in inputs)
 
 
 class LinearModel:
@@ -58,7 +58,7 @@ class LinearModel:
     def comparison(self, residuals: np.ndarray, drivers: Drivers | None) -> Comparison:
         has_offsets = self.settings.allows("recording") and len(np.unique(self.design.recording)) > 1
         basis = make_basis(self.design, self.calendar, self.clock, has_offsets, residuals, drivers)
-        required = tuple(own if isinstance(own, str) else "period" for own in self.settings.baseline or ())
+        required = tuple(kind if isinstance(kind, str) else "period" for kind in self.settings.baseline or ())
         return Comparison(self.design, basis, required)
 
     def first_choice(self, allowed: np.ndarray) -> tuple[list[list[int]], list[Choice]]:
@@ -70,7 +70,7 @@ class LinearModel:
         plain, n_columns, variances = self.plain, self.design.n_columns, self.slope_variance
         parents = [[j + n_columns] * bool(allowed[j, j + n_columns :][:1].any()) for j in range(n_columns)]
         choices = plain.choose(parents, variances)[0]
-        left = [plain.regression(own).squares(column) for column, own in enumerate(choices)]
+        left = [plain.regression(choice).squares(column) for column, choice in enumerate(choices)]
         is_clock = left < _CLOCK * plain.plain.squares(np.arange(n_columns))
         if not is_clock.any():
             return parents, choices
@@ -105,7 +105,7 @@ class LinearModel:
         if not is_required and plain.n_edges(n_columns) < n_columns:
             return plain
         # What the past leaves of each column, so that no lagged edge passes for a driver.
-        past = [own[own >= n_columns] for own in plain.graphs.candidates]
+        past = [edges[edges >= n_columns] for edges in plain.graphs.candidates]
         innovations = np.array(
             [self.plain.residuals(j, past[j], self.slope_variance[j], choices[j]) for j in range(n_columns)]
         )
@@ -140,7 +140,7 @@ class LinearModel:
         """Choose the parents given the baselines, and the baselines given the parents, until both settle."""
         orders, drivers = Orders.random(self.design.n_columns, rng), comparison.basis.drivers
         for round_ in range(_ROUNDS if drivers is None else max(_ROUNDS, _DRIVEN_STEPS // len(choices))):
-            lines = [self._line(comparison.regression(own), column, *prior) for column, own in enumerate(choices)]
+            lines = [self._line(comparison.regression(choice), column, *prior) for column, choice in enumerate(choices)]
             candidates = [line.candidates.tolist() for line in lines]
             graphs = Graphs.of([[line] for line in lines], candidates, prior[0].shape[1]).under(*prior)
             orders = graphs.orders(orders, 3 if round_ else 6, 5, rng)
@@ -157,7 +157,9 @@ class LinearModel:
         """A column without parents. Its candidates are the inputs that matter at the start or the end of the order."""
         variance, is_instant = self.slope_variance[column], np.arange(log_odds.shape[1]) < len(log_odds)
         costs = np.where(np.isfinite(log_odds[column]), 1, np.inf)
-        evidence = [regression.select(column, variance, own)[1] for own in (costs, np.where(is_instant, np.inf, costs))]
+        evidence = [
+            regression.select(column, variance, cost)[1] for cost in (costs, np.where(is_instant, np.inf, costs))
+        ]
         priority = np.maximum(*evidence) + log_odds[column] + np.resize(pair_log_odds[column].clip(0), len(costs))
         ranked = np.argsort(-priority, kind="stable")[: np.isfinite(priority).sum()]
         candidates = ranked[~is_instant[ranked] | (np.cumsum(is_instant[ranked]) <= _N_INSTANT)][:_N_CANDIDATES]

@@ -42,7 +42,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RoleColumns:
     """Column numbers by role. In long format, `variables` is the column of values and `names` says whose."""
 
     time: list[int]
@@ -51,7 +51,7 @@ class Layout:
     names: list[int]
 
 
-def find_layout(table: Table, roles: Roles) -> Layout:
+def find_layout(table: Table, roles: Roles) -> RoleColumns:
     """Take the columns that the user named, and work out the roles of the others."""
     if roles.variables is None and len(table.columns) > 2 * MAX_VARIABLES:
         check_variables(table, list(dict.fromkeys(table.columns)))
@@ -97,7 +97,7 @@ def find_layout(table: Table, roles: Roles) -> Layout:
             table.require("time", None, ["time"], advice="A table in long format needs one: name it with time=.")
         if unused := [table.columns[number] for number in rest if number not in pair]:
             table.notes.append(f"Left out {listed(unused)}, as the table is in long format.")
-        return Layout(time, owners, pair[1:], pair[:1])
+        return RoleColumns(time, owners, pair[1:], pair[:1])
     variables = rest if roles.variables is None else [table.require("variables", name) for name in roles.variables]
     check_variables(table, roles.variables or [table.columns[number] for number in variables])
     free = [number for number in free if number not in measured]
@@ -105,7 +105,7 @@ def find_layout(table: Table, roles: Roles) -> Layout:
         _refuse_missed_recording(table, free, time)
     if roles.time is None and not time:
         _refuse_missed_time(table, free)
-    return Layout(time, owners, variables, [])
+    return RoleColumns(time, owners, variables, [])
 
 
 def check_variables(table: Table, names: Sequence[str]) -> None:

@@ -106,7 +106,7 @@ def fit_penalised(
         h = np.trace(scipy.linalg.expm(np.square(strengths[present])), axis1=1, axis2=2) - layout.n_columns
         rho, alpha = rho * np.float32(schedule.growth), alpha + (rho * np.minimum(h, 1e6)).astype(np.float32)
 
-    orders = [greedy_order(own[present], limits.least[present] > 0) for own in strengths]
+    orders = [greedy_order(strength[present], limits.least[present] > 0) for strength in strengths]
     bounds = [limits.within(permitted_by(order, layout.n_inputs)).on_vector(layout) for order in orders]
     last = solve(objective, vectors, bounds, layout, solver, schedule.last)
     return [
@@ -133,8 +133,8 @@ def restarted(
     # Under a fixed order the columns' terms are separate, so each can be exchanged by itself.
     for column in range(layout.n_columns if converged else 0):
         mixed = jax.tree.map(np.copy, fit.network)
-        for own, theirs in zip(jax.tree.leaves(mixed), jax.tree.leaves(other), strict=True):
-            own[column] = theirs[column]
+        for ours, theirs in zip(jax.tree.leaves(mixed), jax.tree.leaves(other), strict=True):
+            ours[column] = theirs[column]
         if (value := float(value_and_gradient(to_vector(mixed), single, layout)[0])) < fit.objective:
             fit = fit._replace(network=mixed, objective=value)
     return fit

@@ -111,8 +111,8 @@ def to_network(vector: Array, layout: Layout, straight: Array) -> Network:
 def vector_bounds(lowest: Network, highest: Network) -> tuple[np.ndarray, np.ndarray]:
     """Bounds on each parameter as bounds on a solver's vector."""
 
-    def bound(own: Network, other: Network) -> np.ndarray:
-        return flatten((own._replace(kernel=np.maximum(own.kernel, 0)), np.maximum(-other.kernel, 0))).astype(
+    def bound(side: Network, other: Network) -> np.ndarray:
+        return flatten((side._replace(kernel=np.maximum(side.kernel, 0)), np.maximum(-other.kernel, 0))).astype(
             np.float32
         )
 
@@ -169,7 +169,9 @@ def value_and_gradient(vector: Array, objective: Objective, layout: Layout) -> t
         return -(block.row_weights * chosen).sum()
 
     def penalty(parameters: Network) -> Array:
-        value = sum(jax.tree.leaves(jax.tree.map(lambda l2, own: (l2 * own**2).sum() / 2, objective.l2, parameters)))
+        value = sum(
+            jax.tree.leaves(jax.tree.map(lambda l2, values: (l2 * values**2).sum() / 2, objective.l2, parameters))
+        )
         if objective.rho is None:
             return value
         h = cyclicity(jnp.square(parameters.kernel[..., : layout.n_columns]).sum(axis=1))

@@ -50,7 +50,7 @@ def solve(
 def member(objective: Objective, at: int) -> Objective:
     """One objective of a batch, on the device."""
     row_weights, rho, alpha = jax.tree.map(
-        lambda own: own[at], (objective.blocks.row_weights, objective.rho, objective.alpha)
+        lambda array: array[at], (objective.blocks.row_weights, objective.rho, objective.alpha)
     )
     return jax.device_put(
         objective._replace(blocks=objective.blocks._replace(row_weights=row_weights), rho=rho, alpha=alpha)

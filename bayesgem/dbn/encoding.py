@@ -169,7 +169,7 @@ def encode(series: Series, kinds: Mapping[str, str], *, by_recording: bool, find
     centres = np.where(is_own, own_means, frame.mean().fillna(0).to_numpy())
     scales = np.sqrt(((frame - centres[series.recording_index]) ** 2).mean().fillna(0).to_numpy())
     scales = np.where((scales > _ROUNDING) & (frame.count() >= MIN_OBSERVATIONS), scales, 0)
-    return encoding._replace(centres=centres * size, scales=scales * size)
+    return encoding._replace(centres=np.ascontiguousarray(centres * size), scales=scales * size)
 
 
 def _canonical_order(series: Series) -> list[int]:

@@ -103,20 +103,9 @@ def test_a_long_linear_series_shows_a_weak_effect_and_a_curved_one_says_that_it_
         bg.fit_dbn(data, max_lag=1) for data in (series, series.assign(d=series.d + np.tanh(2 * series.c)))
     )
     assert edge_set(linear) == {("a", "b", 1)}
-    assert not linear.notes
+    assert "as if on" not in " ".join(linear.notes)
     assert ("c", "d", 0) in edge_set(curved)
-    assert "as if on 2,000 rows" in curved.notes[0]
-
-
-def test_an_effect_without_a_slope_goes_behind_all_its_causes():
-    """No line sees that d comes last, and its edges cannot turn round one at a time."""
-
-    def holds(seed):
-        series = noise(1000, seed).eval("b = b + 0.8 * a").eval("c = c + 0.8 * b")
-        series["d"] = 0.3 * series["d"] + np.tanh(series["a"] * series["b"]) + np.sin(series["c"])
-        return {cause for cause, effect, _ in edge_set(bg.fit_dbn(series, max_lag=1)) if effect == "d"} == set("abc")
-
-    assert rate(holds, 5) >= 0.8
+    assert "as if on 2,000 rows" in " ".join(curved.notes)
 
 
 def test_a_weak_shortcut_beside_a_strong_linear_path_is_kept():

@@ -69,7 +69,7 @@ class Features(NamedTuple):
             offsets[:, present] = of_present
         n_times, n_traces = sum(term.size for term in basis.calendar.terms), len(basis.traces)
         by_input = weights[:, -n_traces:] @ basis.traces if n_traces else np.zeros((len(weights), 0))
-        return Baseline(weights[:, :n_times], offsets, by_input)
+        return Baseline(weights[:, :n_times].copy(), offsets, by_input)
 
     def spreads(self, coefficients: np.ndarray, design: Design) -> np.ndarray:
         """The standard deviation of each of the `KINDS` of baseline over the rows, shape (columns, kinds)."""

@@ -69,7 +69,7 @@ class Training(NamedTuple):
         return cls(
             Errors(mean, quantiles, band_edges),
             missing.window_covariance(design.windows, design.n_columns),
-            design.windows[:, kept],
+            design.windows.take(kept, axis=1),
             design.rows[kept],
             design.observed.sum(axis=1)[design.encoding.first_columns],
             np.quantile(design.windows[: design.n_columns], [0, 1], axis=1),

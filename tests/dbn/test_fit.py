@@ -108,6 +108,17 @@ def test_a_long_linear_series_shows_a_weak_effect_and_a_curved_one_says_that_it_
     assert "as if on 2,000 rows" in " ".join(curved.notes)
 
 
+@pytest.mark.parametrize("shape", [lambda x: np.tanh(2 * x), lambda x: 0.3 * x**3], ids=["level", "steep"])
+def test_a_rising_curve_orients_its_edge(shape):
+    """A line fits either way round, so the search has to try a curve for both."""
+
+    def holds(seed):
+        series = noise(seed=seed).assign(d=lambda frame: frame.d + shape(frame.c))
+        return edge_set(bg.fit_dbn(series, max_lag=2)) == {("c", "d", 0)}
+
+    assert rate(holds) >= 0.8
+
+
 def test_a_weak_shortcut_beside_a_strong_linear_path_is_kept():
     series = noise()
     for row in range(1, len(series)):

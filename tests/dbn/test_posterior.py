@@ -159,9 +159,9 @@ def test_a_cause_is_tried_behind_several_of_its_effects_at_once():
     _, search = search_of(bg.fit_dbn(noise(), max_lag=1))
     sample, parents = search.pool.sample, [(5,), (0,), (0, 1), ()]
     best = [curve(sample, line(sample, effect, edges), 0.7) for effect, edges in enumerate(parents)]
-    starts, _ = search.neighbours.reversals(best, as_graph(parents, 8)[:, :4], {0})
+    turned = search.neighbours.reversals(best, as_graph(parents, 8)[:, :4], {0})
     # Turning 0 -> 2 round alone would close a cycle through 1.
-    assert (0, (1, 2, 5)) in [(start.effect, start.parents) for start in starts]
+    assert (0, (1, 2, 5)) in turned
 
 
 def test_an_order_is_reversible_by_its_best_draw_and_not_by_the_number_of_draws():

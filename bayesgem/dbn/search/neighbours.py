@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgem.dbn.acyclic import ancestors
 from bayesgem.dbn.constraints import Constraints
-from bayesgem.dbn.search.families import Family, with_parents
+from bayesgem.dbn.search.families import Family
 from bayesgem.dbn.search.graphs import Graphs
 from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.stack import FEW_UNITS
@@ -43,8 +43,8 @@ class Neighbours(NamedTuple):
 
     def reversals(
         self, best: Sequence[Family], present: np.ndarray, changed: set[int]
-    ) -> tuple[list[Family], list[int]]:
-        """Starts for both ends of each lag-0 edge that can turn round, and the widths to which they may grow."""
+    ) -> dict[tuple[int, tuple[int, ...]], int]:
+        """Both ends of each lag-0 edge that can turn round with their new parents, and the widths to try."""
         ends, may_precede, wanted, before = [], [], [], ancestors(present)
         can_turn = present & ~self.constraints.required[:, : len(best)]
         can_turn &= self.constraints.allowed[:, : len(best)].T
@@ -63,13 +63,12 @@ class Neighbours(NamedTuple):
                 may_precede += list(~ancestors(turned).T[[cause, effect]])
         for (end, other), linear in zip(ends, self.linear_parents([end for end, _ in ends], may_precede), strict=True):
             wanted.append((end, other, set(linear) if present[end, other] else {*linear, other}))
-        starts = {}
-        for end, other, edges in wanted:
-            family, parents = best[end], tuple(sorted(edges))
-            if parents not in self.pool.fitted[end]:
-                widest = 1 if present[end, other] else max(best[other].width, family.width, FEW_UNITS)
-                starts[end, parents] = with_parents(self.pool.sample, family, parents), widest
-        return [start for start, _ in starts.values()], [widest for _, widest in starts.values()]
+        return {
+            (end, tuple(sorted(edges))): 1
+            if present[end, other]
+            else max(best[other].width, best[end].width, FEW_UNITS)
+            for end, other, edges in wanted
+        }
 
     def linear_parents(self, effects: list[int], may_precede: Iterable[np.ndarray]) -> list[tuple[int, ...]]:
         """The parents that the linear model gives each effect, when the variables in its row can act at lag 0."""

@@ -26,6 +26,8 @@ class Pool:
     ----------
     candidates
         For each variable, the edges that the sampler may use, the most recently offered first.
+    tried, grown
+        The width up to which each family was tried, and each variable's parents in trials without a limit.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Pool:
         self.candidates = list(candidates or [[] for _ in sample.columns])
         self.fitted: list[dict[tuple[int, ...], Family]] = [{} for _ in sample.columns]
         self.screens: dict[tuple[int, tuple[int, ...]], Screen] = {}
+        self.tried: dict[tuple[int, tuple[int, ...]], int] = {}
         self.grown: list[set[int]] = [set() for _ in sample.columns]
 
     def offer(self, effect: int, edges: Iterable[int]) -> None:
@@ -88,17 +91,18 @@ class Pool:
     def grow(self, families: Sequence[Family], widest: Sequence[int] = ()) -> list[Family]:
         """Try a curve for each line, and then ever more units, up to the ``widest``, while the evidence rises.
 
-        Without limits, a variable is tried again only if it has a parent that it had in no earlier trial.
+        No trial is made twice. Without limits, a variable needs a parent that it had in no earlier trial.
         """
+        if not widest:
+            widest = [self.widths[-1] * (not self.grown[one.effect].issuperset(one.parents)) for one in families]
+            for family in families:
+                self.grown[family.effect].update(family.parents)
         limits = {
             (family.effect, family.parents): limit
-            for family, limit in zip(families, widest, strict=False)
-            if family.parents
+            for family, limit in zip(families, widest, strict=True)
+            if family.parents and limit > self.tried.get((family.effect, family.parents), 0)
         }
-        for family in () if widest else families:
-            if not self.grown[family.effect].issuperset(family.parents):
-                self.grown[family.effect].update(family.parents)
-                limits[family.effect, family.parents] = self.widths[-1]
+        self.tried |= limits
         lines = [line for effect, parents in limits if (line := self.fitted[effect][parents]).is_line]
         self.fit([curve(self.sample, start, bend) for start in lines for bend in (-0.7, 0.7)])
         for narrower, width in zip(self.widths, self.widths[1:], strict=False):

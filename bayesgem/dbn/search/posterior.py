@@ -107,9 +107,12 @@ class Search:
                 pair for pair in screen.interactions if pair - parents and min(chances[list(pair - parents)]) > -np.inf
             ]
             curved += [with_parents(sample, family, parents | pair) for pair in pairs[:1]]
-        reversals, widest = self.neighbours.reversals(self.best, present, {family.effect for family in new})
-        fitted = pool.fit([*curved, *reversals, *starts])
-        pool.grow(fitted[: len(curved) + len(reversals)], [pool.widths[-1]] * len(curved) + widest)
+        turned = self.neighbours.reversals(self.best, present, {family.effect for family in new})
+        starts += [
+            with_parents(sample, self.best[end], edges) for end, edges in turned if edges not in pool.fitted[end]
+        ]
+        curved = pool.fit([*curved, *starts])[: len(curved)]
+        pool.grow([*curved, *pool.families(list(turned))], [*[pool.widths[-1]] * len(curved), *turned.values()])
 
         def needed(family: Family) -> tuple[int, ...]:
             known, parents = pool.fitted[family.effect], family.parents

@@ -1,5 +1,6 @@
 """Place a label's structure on a timeline: when each parameter applies, and the design that follows."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -165,24 +166,31 @@ class RatePath:
         n_states, states, groups = len(self.states.states), self.states.path, list(history.pieces(structure))
         sizes = [len(bounds) for _, bounds, _ in groups]
         self.n_additive, self.n_parameters = n_states + structure.n_triggers, n_states + sum(sizes)
-        none, size = self.n_parameters, 2 * len(states.start)
+        is_last = states.end != np.append(states.start[1:], -1)
+        none, n_runs, size = self.n_parameters, len(is_last), len(is_last) + int(is_last.sum())
         room = size + sum(2 * len(origins[0]) * len(bounds) for origins, bounds, _ in groups)
         tick, changes = np.empty(room, np.int64), np.empty((2, room), np.int32)
-        tick[:size:2], tick[1:size:2], changes[:, :size] = states.start, states.end, none
-        changes[0, :size:2] = changes[1, 1:size:2] = states.state
+        tick[:n_runs], changes[0, :n_runs] = states.start, states.state
+        changes[1, :n_runs] = np.roll(np.where(is_last, none, states.state), 1)
+        tick[n_runs:size], changes[0, n_runs:size], changes[1, n_runs:size] = (
+            states.end[is_last],
+            none,
+            states.state[is_last],
+        )
         bounds, first = timeline.ticks_in([own for _, bounds, _ in groups for own in bounds]), 0
         for (origins, _, _), n_pieces in zip(groups, sizes, strict=True):
             own = bounds[first : first + n_pieces]
             size = add_changes(*origins, own, n_states + first, none, tick, changes[0], changes[1], size)
             first += n_pieces
 
-        keys, segments = _keys(none + 1), np.empty((5, size), np.int64)
+        keys, segments, places = _keys(none + 1), np.empty((3, size), np.int64), np.empty((2, size), np.int32)
         keys[: self.n_additive], keys[none], self._changes = 0, 0, np.empty((2, size), np.int32)
         order = np.argsort(tick[:size], kind="stable")
-        n_segments = cut_segments(order, tick, changes, n_states, keys, self._changes, segments)
-        start, end, self._run, cell, self._done = segments[:, :n_segments]
+        n_segments = cut_segments(order, tick, changes, n_states, keys, self._changes, segments, places)
+        del order, tick, changes
+        (start, end, cell), (self._run, self._done) = segments[:, :n_segments], places[:, :n_segments]
         curve = np.repeat(np.cumsum([is_first for *_, is_first in groups], dtype=np.int64) - 1, sizes)
-        self.path = Path(start, end, states.span[self._run], cell)
+        self.path = Path(start, end, states.span.take(self._run), cell)
         self._cells = self._number_cells(curve[structure.n_triggers :] - structure.n_triggers)
         self.outcomes = timeline.outcomes_of(structure.effect)
         self.event_segment = segments_of(end, self.outcomes)
@@ -190,8 +198,9 @@ class RatePath:
     def _number_cells(self, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turn the path's states from hashes into cells, and list their factors, given each factor's curve."""
         cell, n_groups = self.path.state, int(group.max(initial=-1)) + 1
-        distinct, first = np.empty((2, len(cell)), np.int64)
-        n_cells = renumber(cell, np.empty(16 * len(cell) + 1024, np.int32), distinct, first)
+        most = min(len(cell), math.prod((np.bincount(group) + 1).tolist()))
+        distinct, first = np.empty((2, most), np.int64)
+        n_cells = renumber(cell, np.empty(16 * most + 1024, np.int32), distinct, first)
         offset, factors = np.zeros(n_cells + 1, np.int64), np.empty(n_cells * n_groups + 1, np.int32)
         group = np.concatenate([np.full(self.n_additive, n_groups), group, [n_groups]])
         held = np.full(n_groups + 1, self.n_parameters)
@@ -275,12 +284,12 @@ class RatePath:
     ) -> Design:
         block, n_cells = self.blocks.span_block[self.path.span[segment]], len(cell_offset) - 1
         given = block, cell, self._done[segment], ticks, event_segment, self._changes
-        room, n_monomials = (len(cell) + len(event_segment) + 1) * min(self.structure.n_triggers + 1, 4), -1
+        room, n_monomials = (len(cell) + len(event_segment) + 1) * min(self.structure.n_triggers + 1, 2), -1
         while n_monomials < 0:
             number, state = np.zeros((n_cells, self.n_additive), np.int32), np.zeros((3, self.n_additive), np.int64)
             offset = np.zeros(len(self.blocks.block_number) + 1, np.int64)
             mixed = np.zeros((3, len(event_segment) + 1), np.int64)
-            indices, amounts, room = np.empty((5, room), np.int32), np.empty((3, room)), 4 * room
+            indices, amounts, room = np.empty((5, room), np.int32), np.empty((3, room)), 3 * room
             n_monomials, n_entries, n_mixed, n_sources = tally_segments(
                 *given, number, state, offset, mixed, indices, amounts
             )

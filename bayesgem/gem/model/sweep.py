@@ -56,11 +56,12 @@ def cut_segments(
     keys: np.ndarray,
     ordered: np.ndarray,
     out: np.ndarray,
+    places: np.ndarray,
 ) -> int:
     """Put the `changes`, the rows on and off, in `order`, and cut the states' segments at each.
 
-    Fills the rows start, end, the state's segment, the sum of the `keys` that apply, and the number of changes made so
-    far. Returns the number of segments.
+    Fills `out` with the rows start, end and the sum of the `keys` that apply, and `places` with the state's segment and
+    the number of changes made so far. Returns the number of segments.
     """
     size, code, n_opened, n_open = 0, 0, 0, 0
     for done in range(len(order)):
@@ -70,7 +71,7 @@ def cut_segments(
         code += keys[np.uint64(on)] - keys[np.uint64(off)]
         n_opened, n_open = n_opened + (on < n_states), n_open + (on < n_states) - (off < n_states)
         start, end = tick[own], tick[np.uint64(order[min(done + 1, len(order) - 1)])]
-        out[0, at], out[1, at], out[2, at], out[3, at], out[4, at] = start, end, n_opened - 1, code, done + 1
+        out[0, at], out[1, at], out[2, at], places[0, at], places[1, at] = start, end, code, n_opened - 1, done + 1
         size += (start < end) & (n_open > 0)
     return size
 

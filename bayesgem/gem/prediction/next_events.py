@@ -15,7 +15,7 @@ from bayesgem.gem.prediction.schedules import future_of, whole_steps
 
 _WAITS = 240
 # Streams times waits times labels in one block of work.
-_BLOCK = 4_000_000
+_BLOCK = 500_000
 
 
 def next_event(average: ModelAverage, history: Any) -> pd.DataFrame:

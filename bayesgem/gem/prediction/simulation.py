@@ -133,7 +133,7 @@ class Simulator:
             room = kernel.Room(
                 *(np.zeros(level.shape, np.int32), np.zeros((*level.shape[:2], 2)), np.empty((n_events, 3))),
                 *(np.empty((n_labels, per_label)), np.zeros((n_labels, len(wiring.run_edges))), np.empty(_MAX_RECENT)),
-                *(np.zeros((7, width), np.int64), np.zeros((14, width))),
+                *(np.zeros((7, width), np.int64), np.zeros((15, width))),
             )
             # The same random numbers again, so that long runs are no less likely for having needed more room.
             rng.bit_generator.state, per_label, n_events = state, 4 * per_label, 4 * n_events

@@ -94,7 +94,7 @@ class Room(NamedTuple):
     area: np.ndarray  # (labels, runs + 1): the integral of the period's multipliers up to each run
     order: np.ndarray  # the ticks of `Draws.recent`
     integers: np.ndarray  # (7, the number of labels, inputs and bounds of pieces)
-    floats: np.ndarray  # (14, as many)
+    floats: np.ndarray  # (15, as many)
 
 
 @inner
@@ -161,7 +161,7 @@ def simulate_runs(
     model, size, past, base = integers[0], integers[1], integers[2], integers[3]
     level, renews, rates, changes = floats[0], floats[1], floats[2], floats[3]
     fires, rests, joint, by_seat = floats[4], floats[5], floats[6], floats[7]
-    sequels, sequel_ends = floats[12], floats[13]
+    sequels, sequel_ends, peaks = floats[12], floats[13], floats[14]
     # Per input: its sum, factor or open piece, until when that holds, and what it has seen of its cause.
     value, expires, latest, seen, current = floats[8], floats[9], floats[10], integers[4], integers[5]
     # Per bound of a piece, and then per input for the delay 0: the events that are so old, and when the next one is.
@@ -247,16 +247,18 @@ def simulate_runs(
         # Every label can end a sequel, so those inputs are many. They come last, and are mostly left as they are.
         own, is_stale = model[label], sequel_ends[label] <= now
         newest, sequel, sequel_end, arrival = -np.inf, 1.0, np.inf, np.inf
-        for source in range(input_offset[own], input_offset[own + 1] if is_stale else first_sequel[own]):
+        for source in range(
+            np.uint64(input_offset[own]), np.uint64(input_offset[own + 1] if is_stale else first_sequel[own])
+        ):
             kind = kinds[source]
             if expires[source] <= now or (is_stale and seen[source] != size[causes[source]]):
-                renew_input(source, draw, now, birth if kind == AGE else anchor, step, edge)
+                renew_input(int(source), draw, now, birth if kind == AGE else anchor, step, edge)
             if kind != SEQUEL:
                 change = min(change, expires[source])
                 added += value[source] if kind == TRIGGER else 0.0
                 product *= value[source] if (kind == FACTOR) | (kind >= AGE) else 1.0
                 continue
-            arrival = min(arrival, due[n_bounds + source])
+            arrival = min(arrival, due[n_bounds + np.int64(source)])
             if latest[source] >= newest:
                 # Only the newest cause's sequel is running, so the others' cuts are of no concern.
                 is_tied, newest = latest[source] == newest, latest[source]
@@ -302,12 +304,11 @@ def simulate_runs(
         if rate > 0:
             wait = rng.standard_exponential() / rate
             if is_periodic:
-                # Mostly the rate changes first, and then the integral need not be inverted.
+                # Mostly the rate changes first, even at the period's peak, and then its integral need not be inverted.
+                if wait > peaks[label] * (change - now):
+                    return
                 reached = _area_up_to(area[label], edges, slot_run, slot) + wait * speed
-                is_late = change < np.inf and reached > _area_up_to(
-                    area[label], edges, slot_run, slot + (change - now) * speed
-                )
-                wait = np.inf if is_late else (_slots_until(area[label], edges, reached) - slot) / speed
+                wait = (_slots_until(area[label], edges, reached) - slot) / speed
             fires[label] = now + max(wait, 0.0)
 
     def choose_visitors(label: int, draw: int, slot: float) -> None:
@@ -356,15 +357,18 @@ def simulate_runs(
         size[label] += 1
         for other in range(n_labels):
             if listens[model[other], label]:
-                changes[other] = sequel_ends[other] = now
+                # A rounded event acts only once its tick is over.
+                acts = max(tick, now) if lattice[other, 0] == 0 else now
+                changes[other], sequel_ends[other] = min(changes[other], acts), min(sequel_ends[other], acts)
         return tick
 
     for draw in range(n_draws):
         for label in range(n_labels):
-            model[label] = model_of[draw, label]
+            model[label], peaks[label] = model_of[draw, label], 0.0
             for run in range(len(run_part) if first_part[model[label]] >= 0 else 0):
-                length = edges[run + 1] - edges[run]
-                area[label, run + 1] = area[label, run] + part_multiplier(label, draw, edges[run]) * length
+                height = values[draw, first_part[model[label]] + run_part[run]]
+                area[label, run + 1] = area[label, run] + height * (edges[run + 1] - edges[run])
+                peaks[label] = max(peaks[label], height)
         stream, attempt = 0, 1
         while stream < n_streams:
             span, last_span = span_offset[stream], span_offset[stream + 1]
@@ -392,7 +396,7 @@ def simulate_runs(
                     continue
                 now = max(now, when)
                 slot = (now - spans[span, 0]) * speed + spans[span, 2]
-                slot = max(slot - n_slots * np.floor(slot / n_slots), 0.0)
+                slot = max(slot - n_slots * np.floor(slot * (1 / n_slots)), 0.0)
                 if changes[label] <= now and not is_forced:
                     renew_rate(label, draw, stream, now, slot)
                     if math.isnan(rates[label]):

@@ -55,6 +55,7 @@ def climb(
             thorough = True
             continue
         thorough, before = curves is None, log_posterior(candidate, curves)
+        vars(candidate).pop("measures", None)  # They are as large as the path, and the next scan is of another fit.
         while batch:
             trial = _pruned(moved(candidate, batch), curves, proven)
             change = log_posterior(trial, curves) - before
@@ -67,6 +68,7 @@ def climb(
             if change > 0.05:
                 candidate = trial
                 break
+            del trial
             if len(batch) == 1 or change > -1:
                 for move in batch:
                     (failed if move.is_new else stuck).add(move[:2])

@@ -41,8 +41,9 @@ def conclude_curves(
         pair = pairs.get(cause) or _weigh_as_curve(search, candidate, cause)
         gain = pair.evidence + search.priors.graph_prior.log_odds[search.effect][cause]
         testimony[cause] = Testimony(pair.evidence, gain, float(ndtr(pair.size / pair.error)) if pair.error else 0.5)
-    final = _by_itself(candidate)
-    return Findings("curves", _estimate(search, final), pairs, edges, others, list(_covariates(final)), testimony)
+    return Findings(
+        "curves", _estimate(search, candidate), pairs, edges, others, list(_covariates(candidate)), testimony
+    )
 
 
 def conclude_table(search: LabelSearch, state: State, exposure: Exposure, sampler: Sampler | None) -> Findings:
@@ -57,10 +58,21 @@ def conclude_table(search: LabelSearch, state: State, exposure: Exposure, sample
     found = describe_parents(search, parents, pairs, exposure, sampler)
     if not search.data.baselines:
         return found
-    final = _by_itself(search.with_parents(state, parents))
-    estimate = _estimate(search, final)
-    structure = replace(estimate.structure, parents=parents)
-    return replace(found, estimate=estimate._replace(structure=structure), covariates=list(_covariates(final)))
+    table = search.with_parents(state, parents)
+    found, state = replace(found, estimate=_estimate(search, table), covariates=list(_covariates(table))), table.state
+    del table  # Its path is as large as those of the fits to come.
+    found = standing_alone(search, found, state)
+    return replace(
+        found, estimate=found.estimate._replace(structure=replace(found.estimate.structure, parents=parents))
+    )
+
+
+def standing_alone(search: LabelSearch, found: Findings, state: State) -> Findings:
+    """The model that is returned stands alone, so its own multipliers take over from the other labels' activity."""
+    if not state.follows:
+        return found
+    final = climb(fit_candidate(replace(search.data, activity=None), state._replace(follows=False)), max_rounds=1)
+    return replace(found, estimate=_estimate(search, final), covariates=list(_covariates(final)))
 
 
 def describe_parents(
@@ -152,15 +164,6 @@ def _obeyed(plain: RateBeliefs, statement: Statement, cells: Cells) -> tuple[flo
         return None
     probability = float(probability_obeyed(count + cells.count[0], duration + cells.duration[0], rows)[0])
     return probability, bool(cells.duration[0][rows.columns[rows.coefficients != 0]].all())
-
-
-def _by_itself(candidate: Candidate) -> Candidate:
-    """The model that is returned stands alone, so its own multipliers take over from the other labels' activity."""
-    if not candidate.state.follows:
-        return candidate
-    return climb(
-        fit_candidate(replace(candidate.data, activity=None), candidate.state._replace(follows=False)), max_rounds=1
-    )
 
 
 def _estimate(search: LabelSearch, candidate: Candidate) -> Estimate:

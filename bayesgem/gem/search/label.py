@@ -193,13 +193,13 @@ class LabelSearch:
             total += prior + np.log(grid.mass[at]) + odds[cause] - by_window[cause][at]
         return table, {cause: own - chain.prior_odds(cause) for cause, own in odds.items()}, float(total)
 
-    def rival_table(self, candidate: Candidate, curves: CurveChoices) -> tuple[Candidate, float]:
+    def rival_table(self, candidate: Candidate, curves: CurveChoices) -> tuple[State, float]:
         """Return the best table of a candidate's causes, and the log Bayes factor of that form against the curves."""
         parents = candidate.structure.causes
         if not set(self.space.asked.required(self.effect)) <= set(parents):
-            return self.with_parents(candidate.state, ()), np.inf
+            return self.with_parents(candidate.state, ()).state, np.inf
         if not parents or len(parents) > _MOST_TABLE_PARENTS:
-            return candidate, -np.inf if parents else 0.0
+            return candidate.state, -np.inf if parents else 0.0
         odds = {
             cause: evidence + curves.log_odds[cause]
             for cause, evidence in curves.evidence.items()
@@ -210,4 +210,4 @@ class LabelSearch:
         near = ranked[:_RUNNERS_UP]
         table, _, total = self.best_table(candidate, sorted([*parents, *near]))
         rival = log_posterior(candidate, curves) + sum(np.logaddexp(0, min(odds[cause], 0)) for cause in near)
-        return table, total - rival
+        return table.state, total - rival

@@ -49,7 +49,7 @@ class SearchSpace:
     @cached_property
     def sizes(self) -> dict[str, int]:
         """Each label's events, or 1 if it has none."""
-        return {label: max(len(ticks), 1) for label, ticks in zip(self.labels, self.timeline.history, strict=True)}
+        return dict(zip(self.labels, np.maximum(self.timeline.sizes, 1).tolist(), strict=True))
 
     @cached_property
     def block_length(self) -> float | None:

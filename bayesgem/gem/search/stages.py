@@ -9,7 +9,7 @@ import numpy as np
 from bayesgem.gem.model.structure import Structure
 from bayesgem.gem.search.candidate import Candidate, State
 from bayesgem.gem.search.climb import climb, with_plain_triggers
-from bayesgem.gem.search.conclusions import conclude_curves, conclude_table
+from bayesgem.gem.search.conclusions import conclude_curves, conclude_table, standing_alone
 from bayesgem.gem.search.curves.choices import CurveChoices
 from bayesgem.gem.search.curves.effects import closing_term
 from bayesgem.gem.search.findings import Findings
@@ -187,9 +187,11 @@ def _weigh_forms(
             beyond = zip(space.labels, evidence_beyond(measure_ties(candidate), shared_priors.indirect), strict=True)
             for cause in curves.limit({cause: most for cause, most in beyond if np.isfinite(most)}):
                 candidate = candidate.without(candidate.columns_of(cause), candidate.structure.without(cause))
-        table, evidence = search.rival_table(candidate, curves) if form == "auto" else (candidate, -np.inf)
-        found.append(_Rivals(conclude_curves(search, candidate, curves, before.alone), table.state, evidence))
-        graph[effect] = candidate.structure.causes
+        table, evidence = search.rival_table(candidate, curves) if form == "auto" else (candidate.state, -np.inf)
+        findings, state = conclude_curves(search, candidate, curves, before.alone), candidate.state
+        del candidate  # Its path is as large as those of the fits to come.
+        found.append(_Rivals(standing_alone(search, findings, state), table, evidence))
+        graph[effect] = state.structure.causes
     return found
 
 

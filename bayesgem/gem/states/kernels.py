@@ -94,7 +94,9 @@ def locate(end: np.ndarray, ticks: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(ticks)):
         if index > 0 and ticks[index] < ticks[index - 1]:
             segment = 0
-        out[index] = segment = min(first_at_least(end, ticks[index], segment), len(end) - 1)
+        if end[segment] < ticks[index]:
+            segment = min(first_at_least(end, ticks[index], segment), len(end) - 1)
+        out[index] = segment
 
 
 @loop

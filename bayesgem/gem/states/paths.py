@@ -39,8 +39,9 @@ class Path:
 
 def segments_of(end: np.ndarray, ticks: np.ndarray) -> np.ndarray:
     """The first segment that ends at or after each tick, or else the last one."""
-    found = np.empty(len(ticks), np.int64)
-    locate(end, ticks, found)
+    found = np.zeros(len(ticks), np.int64)
+    if len(end):
+        locate(end, ticks, found)
     return found
 
 

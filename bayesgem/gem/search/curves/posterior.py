@@ -29,8 +29,8 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
         cause for cause in curves.causes if cause not in curves.best and cause not in candidate.structure.causes
     ]:
         curves.scan(candidate, unseen)
-    structure, pairs, n_events = candidate.structure, {}, curves.data.blocks.timeline.sizes
-    gained = dict.fromkeys(curves.causes, -np.inf)
+    structure, pairs, n_events = candidate.structure, {}, curves.data.blocks.timeline.sizes.tolist()
+    gained: dict[str, float] = {}
     others = sorted(
         (cause for cause in curves.causes if cause not in structure.causes), key=lambda c: -round(alone[c], 6)
     )
@@ -56,12 +56,14 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
             )
             against = np.logaddexp.reduce([against, *relative])
             for rival, own in zip(rivals, relative - np.logaddexp(0, against), strict=True):
-                gained[rival] = np.logaddexp(gained[rival], own)
+                gained[rival] = np.logaddexp(gained.get(rival, -np.inf), own)
         pairs[cause] = Pair(max(-float(against), _MARGIN), evidence, *size_of(candidate, cause, doubtful))
     for cause in others:
         evidence = min(curves.evidence.get(cause, np.inf), ceiling.get(cause, np.inf))
-        odds = np.logaddexp(evidence + curves.log_odds[cause], gained[cause])
-        added, error = curves.best[cause][[Screened.ADDED, Screened.ERROR]] / max(n_events[curves.index[cause]], 1)
+        odds = evidence + curves.log_odds[cause]
+        odds = np.logaddexp(odds, gained[cause]) if cause in gained else odds
+        row, size = curves.best[cause].tolist(), max(n_events[curves.index[cause]], 1)
+        added, error = row[Screened.ADDED] / size, row[Screened.ERROR] / size
         # An edge that no fit would take stays below one half, and keeps its place among those.
         pairs[cause] = Pair(float(odds if odds < -1 else -1 / (2 + odds)), evidence, added, error)
     return pairs

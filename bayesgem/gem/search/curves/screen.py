@@ -19,6 +19,8 @@ _AT_ONCE = 0.75
 # An edge is an effect of a size that matters. So a piece's prior falls off where an effect of typical size would have
 # a squared z-score below this: over an instant, or over all the time.
 _POWER = 4.0
+# A piece in which fewer events are expected, and none occur, says nothing.
+_UNSEEN = 1e-3
 
 
 class Screened(IntEnum):
@@ -66,7 +68,7 @@ def trigger_gain(
 def _factor_gain(count: float, expected: float, n_events: float, total: float) -> tuple[float, float]:
     rest, room = n_events - count, max(total - expected, 0.0)
     level = (rest + 1) / (room + 1)
-    if count == 0 and expected < 1e-6:
+    if count == 0 and expected == 0:
         return 0.0, 1.0
     gain = log_gain(count, level * expected, 0.0) + (n_events + 1) * math.log(level * (total + 1) / (n_events + 1))
     gain += (n_events + 1) - level * (total + 1)
@@ -88,28 +90,40 @@ def screen(
     for row in range(len(out)):
         for kind in range(3):
             result, best, top, raising, lowering, prior = out[row, kind], -np.inf, 0.0, 1e-300, 1e-300, 1e-300
+            known, gain, value, factor = (-1.0, 0.0, 0.0), 0.0, 0.0, 1.0
             for upper in range(1, count.shape[2]):
                 n_delayed = min(WIDEST, upper - 1)
                 for option in range(n_delayed + 1):
                     lower = upper - option if option else 0
-                    n = count[kind, row, upper] - count[kind, row, lower]
+                    n, second = (
+                        count[kind, row, upper] - count[kind, row, lower],
+                        square[option, row, upper] * (kind == 0),
+                    )
                     e = max(expected[kind, row, upper] - expected[kind, row, lower], 0.0)
+                    # Most short pieces have no events, and then gain the same.
+                    seen = n, e if n > 0 else e * (e >= _UNSEEN) if kind else 1.0 * (e > 0), second
+                    if seen != known:
+                        if kind:
+                            gain, value = _factor_gain(n, seen[1], n_events, total)
+                        else:
+                            gain, value = trigger_gain(n, second, e, n_events, typical[row], 0.0)
+                        if gain > top:
+                            raising, lowering, top = (
+                                raising * math.exp(top - gain),
+                                lowering * math.exp(top - gain),
+                                gain,
+                            )
+                        known, factor = seen, math.exp(gain - top)
                     if kind:
-                        gain, value = _factor_gain(n, e, n_events, total)
                         added, variance, power = e * (value - 1), e * value, e * max(1 - e / total, 0.0)
                     else:
-                        second = square[option, row, upper]
-                        gain, value = trigger_gain(n, second, e, n_events, typical[row], 0.0)
                         added, variance = e * value, (n * n / second if second > 0 else 0.0)
                         power = typical[row] ** 2 * max(1 / (variance + 1) - 1 / (n_events + 1), 0.0) * (e > 0)
                     share = (1 - _AT_ONCE) / n_delayed if option else _AT_ONCE if n_delayed else 1.0
                     share *= (power + 1e-6) / (power + _POWER)
                     prior, weighted = prior + share * mass[row, upper], gain + log_mass[row, upper]
-                    if weighted > top:
-                        scale = math.exp(top - weighted)
-                        raising, lowering, top = raising * scale, lowering * scale, weighted
                     # A piece without events or exposure leans neither way.
-                    own, side = share * math.exp(weighted - top), 0.5 if kind and n == 0 and e < 0.1 else added >= 0
+                    own, side = share * mass[row, upper] * factor, 0.5 if kind and n == 0 and e < 0.1 else added >= 0
                     raising, lowering = raising + side * own, lowering + (1 - side) * own
                     if value > 0 and e > 0 and weighted > best and weighted + math.log(share) > best + 1e-7:
                         best, result[2], result[3], result[4] = weighted + math.log(share), gain, lower, upper

@@ -25,7 +25,7 @@ def fit_baseline(
     n_variables = values.shape[1]
     windows = lagged((values - values.mean(0)) / values.std(0), np.arange(max_lag, len(values)), max_lag)
     n_inputs, n_rows = windows.shape
-    layout, straight = Layout(n_variables, n_inputs, (hidden,)), np.zeros((n_variables, hidden), dtype=bool)
+    layout, tail = Layout(n_variables, n_inputs, (hidden,)), np.zeros((n_variables, hidden), np.float32)
 
     size = n_variables * (2 * hidden * n_inputs + 2 * hidden + 1)
     vector = np.random.default_rng(seed).uniform(-1, 1, size) / np.sqrt(n_inputs)
@@ -42,7 +42,7 @@ def fit_baseline(
         blocks = Blocks(windows[None], windows[None, :n_variables], np.zeros((1, n_variables, 0, n_rows)), weights)
         ridge = Network(l2, (0.0, 0.0), (l2,), 0.0, None)
         data = jax.device_put(
-            Objective(blocks, zeros + l1, ridge, straight, np.zeros(n_variables, np.int32), zeros, zeros[:, 0])
+            Objective(blocks, zeros + l1, ridge, tail, np.zeros(n_variables, np.int32), zeros, zeros[:, 0])
         )
 
         def function(vector: np.ndarray, rho: float, alpha: float) -> tuple[float, np.ndarray]:
@@ -56,7 +56,7 @@ def fit_baseline(
                     function, vector, (rho, alpha), "L-BFGS-B", jac=True, bounds=scipy.optimize.Bounds(lower, upper)
                 )
                 vector, evaluations = result.x, evaluations + result.nfev
-                strengths = input_strengths(to_network(vector, layout, straight))
+                strengths = input_strengths(to_network(vector, layout, tail))
                 new_h = np.trace(scipy.linalg.expm(strengths[:, :n_variables] ** 2)) - n_variables
                 if new_h <= h / 4:
                     break

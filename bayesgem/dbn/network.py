@@ -30,26 +30,33 @@ class Network(NamedTuple):
     weights : one array (columns, units, units before) per layer after the first
     baseline : shape (columns, features)
         The coefficients of the baseline's features. The published method has none.
-    straight : bool, shape (columns, units)
-        First-layer units that follow the sigmoid's tangent at zero, and so are the linear term.
+    tail : shape (columns, units)
+        A first-layer unit's slope far from zero, over that at zero. The sigmoid has 0. With 1 a unit is the linear
+        term, and with more it is the linear term less a sigmoid: a curve that grows steeper. It is not fitted.
     """
 
     kernel: Array
     biases: tuple[Array, ...]
     weights: tuple[Array, ...]
     baseline: Array
-    straight: Array
+    tail: Array
+
+    @property
+    def straight(self) -> Array:
+        return self.tail == 1
 
     @property
     def parameters(self) -> "Network":
         """The part that is fitted."""
-        return self._replace(straight=None)
+        return self._replace(tail=None)
 
 
 def predictor(network: Network, inputs: Array, features: Array) -> Array:
     """One column's predictor, shape (rows,), from its ``inputs`` (inputs, rows) and ``features`` (features, rows)."""
     drive = network.kernel @ inputs + network.biases[0][:, None]
-    activity = jnp.where(network.straight[:, None], 0.25 * drive, 0.5 * jnp.tanh(0.5 * drive))
+    activity = 0.5 * jnp.tanh(0.5 * drive)
+    if network.tail is not None:
+        activity = (1 - network.tail[:, None]) * activity + network.tail[:, None] * 0.25 * drive
     for weight, bias in zip(network.weights[:-1], network.biases[1:-1], strict=True):
         activity = 0.5 * jnp.tanh(0.5 * (weight @ activity + bias[:, None]))
     return network.weights[-1][0] @ activity + network.biases[-1] + network.baseline @ features
@@ -108,7 +115,7 @@ def resize(network: Network, width: int) -> Network:
         kernel=units(network.kernel),
         biases=(units(network.biases[0]), *network.biases[1:]),
         weights=(units(network.weights[0].swapaxes(1, 2)).swapaxes(1, 2), *network.weights[1:]),
-        straight=units(network.straight),
+        tail=units(network.tail),
     )
 
 

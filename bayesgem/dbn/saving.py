@@ -111,7 +111,9 @@ def _fields(record: Record) -> dict[str, Any]:
 def _network_of_version_1(record: Record) -> Network:
     kernel, *layers, straight = _parts(record)
     n_biases = (len(layers) + 1) // 2
-    return Network(kernel, tuple(layers[:n_biases]), tuple(layers[n_biases:]), kernel[..., 0, :0], straight)
+    return Network(
+        kernel, tuple(layers[:n_biases]), tuple(layers[n_biases:]), kernel[..., 0, :0], straight.astype(np.float32)
+    )
 
 
 def _fit_of_version_1(record: Record) -> dict[str, Any]:

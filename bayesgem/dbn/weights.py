@@ -55,7 +55,7 @@ class WeightFitter:
             l2 = l2._replace(kernel=l2.kernel * 0 + self.settings.l2)
         weights = row_weights(design.observed, None if counts is None else counts[None])
         blocks = Blocks._make([*self.data, into_blocks(weights, layout).swapaxes(0, 1)])
-        terms = np.zeros((layout.n_columns, 1)), l2, start.straight, self.likelihood, noise, self.rounding
+        terms = np.zeros((layout.n_columns, 1)), l2, start.tail, self.likelihood, noise, self.rounding
         objective = Objective(blocks, *terms)
 
         # What has no prior is fixed, and so are the units that a narrower family lacks.
@@ -67,7 +67,7 @@ class WeightFitter:
         bounds = vector_bounds(lowest._replace(kernel=low), highest._replace(kernel=high))
         effort = Effort((_TOLERANCE if counts is None else _RESAMPLE_TOLERANCE) / min(n_rows, 10_000), MAX_EVALUATIONS)
         solution = solve(objective, to_vector(start)[None], [bounds], layout, self.settings.solver, effort)
-        network = to_network(solution.vector[0], layout, start.straight)
+        network = to_network(solution.vector[0], layout, start.tail)
         return Weights(network, noise, float(solution.value[0]), bool(solution.converged[0]))
 
     def _joined(self, families: Sequence[Family]) -> Network:

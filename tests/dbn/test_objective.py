@@ -30,7 +30,7 @@ def random_case(hidden, blocks=1, n_features=0, likelihoods=("squares",)):
         Blocks(windows, targets, rng.normal(size=(blocks, D, n_features, ROWS)), rng.random((blocks, D, ROWS)) / ROWS),
         l1=rng.random((D, INPUTS)) / 10,
         l2=ridge._replace(biases=tuple(0 * own for own in ridge.biases)),
-        straight=np.zeros((D, hidden[0]), dtype=bool),
+        tail=np.zeros((D, hidden[0]), np.float32),
         likelihood=np.arange(D) % len(likelihoods),
         noise=rng.normal(size=(D, 4)) / 4,
         rounding=np.full(D, 0.01),
@@ -61,7 +61,7 @@ def test_value_is_the_published_formula():
 @pytest.mark.parametrize("options", [((2,), 2), ((3, 2), 2), ((2,), 2, 3, ("t", "bernoulli", "negative binomial"))])
 def test_gradient_matches_finite_differences(options):
     vector, problem, layout = random_case(*options)
-    problem.straight[0, 0] = True
+    problem.tail[0, :2] = 1, 5
     with jax.enable_x64(True):
         gradient = np.asarray(value_and_gradient(vector, problem, layout)[1])
         differences = [
@@ -98,7 +98,7 @@ def test_products_ask_for_full_precision():
 
 def test_resizing_keeps_the_predictions_of_the_units_in_use():
     vector, problem, layout = random_case((4,))
-    network = to_network(vector, layout, problem.straight)
+    network = to_network(vector, layout, problem.tail)
     network.kernel[:, 1], network.biases[0][:, 1] = 0, 0
     for width in (3, 6):
         np.testing.assert_allclose(
@@ -106,6 +106,4 @@ def test_resizing_keeps_the_predictions_of_the_units_in_use():
             forward(network, problem.blocks.windows[0]),
             rtol=1e-5,
         )
-    np.testing.assert_allclose(
-        to_network(to_vector(network), layout, problem.straight).kernel, network.kernel, rtol=1e-6
-    )
+    np.testing.assert_allclose(to_network(to_vector(network), layout, problem.tail).kernel, network.kernel, rtol=1e-6)

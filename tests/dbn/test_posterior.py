@@ -14,7 +14,7 @@ from bayesgem.dbn import likelihoods
 from bayesgem.dbn.bayesian import Bayesian
 from bayesgem.dbn.design import build_design
 from bayesgem.dbn.regression import Regression
-from bayesgem.dbn.search.families import curve, line
+from bayesgem.dbn.search.families import curves, line
 from bayesgem.dbn.search.graphs import Graphs, Orders, Scored, as_graph
 from bayesgem.dbn.search.laplace import INTERCEPT_SD
 from tests.dbn.examples import catchment, edge, noise, rate
@@ -158,7 +158,7 @@ def test_a_direction_that_the_data_leave_open_shares_its_probability():
 def test_a_cause_is_tried_behind_several_of_its_effects_at_once():
     _, search = search_of(bg.fit_dbn(noise(), max_lag=1))
     sample, parents = search.pool.sample, [(5,), (0,), (0, 1), ()]
-    best = [curve(sample, line(sample, effect, edges), 0.7) for effect, edges in enumerate(parents)]
+    best = [curves(sample, line(sample, effect, edges))[0] for effect, edges in enumerate(parents)]
     turned = search.neighbours.reversals(best, as_graph(parents, 8)[:, :4], {0})
     # Turning 0 -> 2 round alone would close a cycle through 1.
     assert (0, (1, 2, 5)) in turned

@@ -102,7 +102,7 @@ def _network_output(model: Model, column: Array, windows: Array, limits: Array =
         inputs = jnp.where(is_curved, jnp.clip(inputs, low, high), inputs)
 
     def output(parameters: Array) -> Array:
-        return predictor(parameters._replace(straight=network.straight), inputs, inputs[:0])
+        return predictor(parameters._replace(tail=network.tail), inputs, inputs[:0])
 
     if model.deviation is None:
         return output(network)

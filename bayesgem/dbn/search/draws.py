@@ -35,7 +35,7 @@ def draw_models(search: Search, reported: Sequence[Family], design: Design, feat
 
     width, n_inputs = max(family.width for family in families), max(1, *(family.n_inputs for family in families))
     blank = Layout(n_columns, n_inputs, (width,), features.values.shape[1]).filled(0)
-    blank = blank._replace(straight=np.zeros((n_columns, width), dtype=bool))
+    blank = blank._replace(tail=np.zeros((n_columns, width), np.float32))
     modes, shifts = stack([blank] * n_draws), stack([blank] * n_draws)
     inputs, noise = np.zeros((n_draws, n_columns, n_inputs), np.int32), np.zeros((n_draws, n_columns, N_NOISE))
     for (family, draws), deviation in zip(drawn, deviations, strict=True):

@@ -9,6 +9,8 @@ from bayesgem.dbn import likelihoods
 from bayesgem.dbn.network import STRAIGHT_WEIGHT, Network
 from bayesgem.dbn.search.sample import Sample
 
+_STEEP = 5.0  # the tail of a curve that grows steeper
+
 
 class Family(NamedTuple):
     """A variable's parents and weights; once fitted, also their evidence and the rest of a `Scored`.
@@ -60,24 +62,29 @@ def line(sample: Sample, effect: int, parents: Iterable[int]) -> Family:
         biases=(np.zeros((n, 1)), sample.mean_predictors[columns, None]),
         weights=(np.full((n, 1, 1), STRAIGHT_WEIGHT),),
         baseline=np.zeros((n, sample.rows.features.shape[1])),
-        straight=np.ones((n, 1), dtype=bool),
+        tail=np.ones((n, 1)),
     )
     return Family(effect, parents, network, np.zeros((n, likelihoods.N_NOISE)))
 
 
-def curve(sample: Sample, family: Family, bend: float) -> Family:
-    """One sigmoid along a line's direction, with its middle off to the side by ``bend``."""
-    network = family.network
-    spread = (network.kernel[:, 0] @ sample.glimpse(sample.inputs_of(family.parents))).std(
-        axis=1, keepdims=True
-    ) / 2 + 1e-6
-    bent = network._replace(
-        kernel=network.kernel / spread[..., None],
-        biases=(np.full_like(spread, 2 * bend), network.biases[1] - bend * spread),
-        weights=(3 * spread[..., None],),
-        straight=~network.straight,
-    )
-    return Family(family.effect, family.parents, bent, family.noise, family.log_likelihood)
+def curves(sample: Sample, family: Family) -> list[Family]:
+    """One unit along a line's direction: a sigmoid with its middle off to either side, and a curve that grows steeper.
+
+    Without the last, the inverse of a sigmoid would cost far more than a sigmoid, and decide the direction of an edge.
+    """
+    network, starts = family.network, []
+    drive = network.kernel[:, 0] @ sample.thinned(sample.inputs_of(family.parents))
+    size = drive.std(axis=1, keepdims=True) / 2 + 1e-6
+    # The bend, the drive's standard deviation, and the output weight that keeps the line's slope.
+    for tail, bend, scale, weight in ((0.0, -0.7, 2, 3), (0.0, 0.7, 2, 3), (_STEEP, 0.0, 0.6, 5)):
+        bent = network._replace(
+            kernel=network.kernel * scale / 2 / size[..., None],
+            biases=(np.full_like(size, 2 * bend), network.biases[1] - bend * size),
+            weights=(weight * size[..., None],),
+            tail=np.full_like(size, tail),
+        )
+        starts.append(Family(family.effect, family.parents, bent, family.noise, family.log_likelihood))
+    return starts
 
 
 def widened(family: Family, width: int) -> Family:
@@ -98,7 +105,7 @@ def widened(family: Family, width: int) -> Family:
             network.biases[1],
         ),
         weights=(joined(STRAIGHT_WEIGHT, network.weights[0][:, 0], np.full(shape, 0.04))[:, None],),
-        straight=joined(True, network.straight, np.zeros(shape, dtype=bool)),
+        tail=joined(1, network.tail, np.zeros(shape)),
     )
     # Each new weight costs about one unit of evidence.
     return Family(family.effect, family.parents, wider, family.noise, family.log_likelihood + shape[1] * (n_inputs + 2))
@@ -112,8 +119,8 @@ def with_parents(sample: Sample, family: Family, parents: Iterable[int]) -> Fami
     old, new = sample.inputs_of(family.parents), sample.inputs_of(parents)
     takeover = 1.0 * (old[:, None] == new)
     if (dropped := ~takeover.any(axis=1)).any():
-        kept = sample.glimpse(new)
-        takeover[dropped] = np.linalg.solve(kept @ kept.T + np.eye(len(new)), kept @ sample.glimpse(old[dropped]).T).T
+        kept = sample.thinned(new)
+        takeover[dropped] = np.linalg.solve(kept @ kept.T + np.eye(len(new)), kept @ sample.thinned(old[dropped]).T).T
     return Family(
         family.effect, parents, family.network._replace(kernel=family.network.kernel @ takeover), family.noise
     )

@@ -41,7 +41,7 @@ def _levenberg_marquardt(
     """Move the stack's weights and noise to the posterior mode; return the log-likelihood and log evidence there."""
     batch, layout, precision = stack.batch, stack.layout, precision_of(stack)
     diagonal, intercept = np.arange(precision.shape[1]), layout.hidden[0] * (layout.n_inputs + 1)
-    active, damping = np.arange(len(rivals)), 1e-3 * ~batch.straight.all(axis=1)
+    active, damping = np.arange(len(rivals)), 1e-3 * (batch.tail != 1).any(axis=1)
     tolerance = _TOLERANCE * max(stack.sample.counts.sum(axis=1).max(), 1000)
     log_posterior, log_likelihood, gradient, hessian, by_noise, information = state = derivatives(
         stack, batch, precision
@@ -57,19 +57,19 @@ def _levenberg_marquardt(
         trial = take(batch, active)
         trial.weights[:] += move
         trial.noise[:] += shift
-        promise = (np.vecdot(gradient[active], move) + np.vecdot(by_noise[active], shift)) / 2
+        predicted = (np.vecdot(gradient[active], move) + np.vecdot(by_noise[active], shift)) / 2
         # New units start next to a saddle, where the first steps gain little.
         is_early = step < 4 * has_new_units
-        is_small = (promise < tolerance) & (not is_early)
+        is_small = (predicted < tolerance) & (not is_early)
         # The last small step is taken on trust. Several units have flat directions, in which it could go far.
-        log_posterior[active[is_small]] += promise[is_small]
+        log_posterior[active[is_small]] += predicted[is_small]
         if layout.hidden == (1,):
             batch.weights[active[is_small]], batch.noise[active[is_small]] = (
                 trial.weights[is_small],
                 trial.noise[is_small],
             )
         hopeless = _HOPE * np.maximum(rivals - log_likelihood, 0)[active] * (not is_early)
-        goes_on = ~is_small & (promise >= hopeless * (step > 0))
+        goes_on = ~is_small & (predicted >= hopeless * (step > 0))
         if not goes_on.any():
             break
         active, trial = active[goes_on], take(trial, goes_on)
@@ -98,7 +98,7 @@ def _linearise(stack: Stack, families: Sequence[Family], candidates: Sequence[li
 
     def as_line(part: Batch, terms: tuple, predictions: tuple, inputs: np.ndarray) -> Any:
         line = part._replace(
-            inputs=inputs, weights=flat.repeat(len(inputs), 0), straight=np.ones((len(inputs), 1), bool)
+            inputs=inputs, weights=flat.repeat(len(inputs), 0), tail=np.ones((len(inputs), 1), np.float32)
         )
         working = terms[3]._replace(root=terms[3].root * predictions[2])
         return kernels.normal_equations(line, working, sample.rows, layout.sizes)

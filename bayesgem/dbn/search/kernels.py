@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     column: Array
     inputs: Array
     weights: Array
-    straight: Array
+    tail: Array
     noise: Array
 
 
@@ -71,7 +71,7 @@ def _each(function: Callable[..., Any], column: Array, *arguments: Any) -> Any:
 
 
 def _values(one: Batch, weights: Array, rows: DeviceData, layout: Layout) -> Array:
-    network = unflatten(weights, take(layout.filled(0), 0))._replace(straight=one.straight)
+    network = unflatten(weights, take(layout.filled(0), 0))._replace(tail=one.tail)
     return predictor(network, rows.windows[one.inputs], rows.features[one.column])
 
 
@@ -79,7 +79,7 @@ def _by_row(one: Batch, rows: DeviceData, layout: Layout) -> tuple[Array, Networ
     """The predictor, and its derivative by each parameter, with the rows on the last axis."""
 
     def of_row(parameters: Network, inputs: Array, features: Array) -> Array:
-        return predictor(parameters._replace(straight=one.straight), inputs[:, None], features[:, None])[0]
+        return predictor(parameters._replace(tail=one.tail), inputs[:, None], features[:, None])[0]
 
     parameters = unflatten(one.weights, take(layout.filled(0), 0))
     by_row = jax.vmap(jax.value_and_grad(of_row), (None, 1, 1), (0, -1))
@@ -168,7 +168,7 @@ def screen(
             jnp.concatenate([rows.windows[one.inputs], jnp.ones((1, len(scale))), rows.features[one.column]]) * scale
         )
         fitted = jnp.concatenate([fitted, working.residual[None]])
-        slopes = jnp.where(one.straight[:, None], 1 / STRAIGHT_WEIGHT, slopes)
+        slopes = jnp.where(one.tail[:, None] == 1, 1 / STRAIGHT_WEIGHT, slopes)
         return (
             fitted @ fitted.T,
             (fitted * scale) @ rows.windows.T,

@@ -30,7 +30,7 @@ def prior_precision(network: Network, slope_sd: np.ndarray) -> Network:
             *(np.full(layer.shape, WEIGHT_SD**-2) for layer in later),
         ),
         baseline=np.ones(network.baseline.shape),
-        straight=None,
+        tail=None,
     )
 
 
@@ -77,7 +77,9 @@ def _random_walks(stack: Stack, precision: np.ndarray, hessian: np.ndarray) -> R
     walks = RandomWalks(np.full(len(precision), -np.inf), 0 * precision, 0 * precision)
     if stack.layout.hidden != (1,) or stack.layout.likelihoods != ("t",):
         return walks
-    is_own = (batch.inputs >= 0) & (batch.inputs % len(stack.sample.counts) == batch.column[:, None]) & batch.straight
+    is_own = (
+        (batch.inputs >= 0) & (batch.inputs % len(stack.sample.counts) == batch.column[:, None]) & (batch.tail == 1)
+    )
     at, walks.sums[:, :n_inputs] = is_own.any(axis=1), is_own * STRAIGHT_WEIGHT / 4
     sums = walks.sums[at]
     covariance = np.linalg.solve(hessian[at], sums[..., None])[..., 0]

@@ -32,7 +32,7 @@ class Neighbours(NamedTuple):
         ]
         if not parents or not others:
             return []
-        values = sample.glimpse(np.searchsorted(sample.edge, [*family.parents, *others]))
+        values = sample.thinned(np.searchsorted(sample.edge, [*family.parents, *others]))
         values /= np.linalg.norm(values, axis=1, keepdims=True) + 1e-12
         distances = 1 - (values[: len(parents)] @ values[len(parents) :].T) ** 2
         return [

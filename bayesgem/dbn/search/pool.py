@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from bayesgem.dbn.devices import run_on_device
-from bayesgem.dbn.search.families import Family, curve, widened, with_parents
+from bayesgem.dbn.search.families import Family, curves, widened, with_parents
 from bayesgem.dbn.search.fitting import fit_families
 from bayesgem.dbn.search.graphs import Graphs, Scored
 from bayesgem.dbn.search.sample import Sample
@@ -104,7 +104,7 @@ class Pool:
         }
         self.tried |= limits
         lines = [line for effect, parents in limits if (line := self.fitted[effect][parents]).is_line]
-        self.fit([curve(self.sample, start, bend) for start in lines for bend in (-0.7, 0.7)])
+        self.fit([start for line in lines for start in curves(self.sample, line)])
         for narrower, width in zip(self.widths, self.widths[1:], strict=False):
             current = [self.fitted[effect][parents] for (effect, parents), limit in limits.items() if width <= limit]
             current = [

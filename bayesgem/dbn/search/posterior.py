@@ -96,7 +96,7 @@ class Search:
         present = as_graph([family.parents for family in self.best], self.n_edges)[:, : self.n_variables]
         descendants, starts, curved = ancestors(present).T, [], []
         for family, screen in zip(new, pool.screen(new), strict=True):
-            parents, chances = set(family.parents), screen.promise + log_odds[family.effect]
+            parents, chances = set(family.parents), screen.best_evidence + log_odds[family.effect]
             chances[list(parents)] = -np.inf
             pool.offer(family.effect, [*family.parents, *np.argsort(-chances, kind="stable")[:_NEWCOMERS].tolist()])
             chances[: self.n_variables][descendants[family.effect]] = -np.inf

@@ -15,7 +15,7 @@ from bayesgem.dbn.search.kernels import DeviceData
 MAX_ROWS = 50_000
 _SURPLUS = 4  # rows that are kept for each that counts; more would take out little more chance
 _ROW_GRAIN = 512  # short series share compiled code, as compiling takes them longer than running
-_GLIMPSE = 1000  # rows that suffice to choose a start
+_THINNED_ROWS = 1000  # rows that suffice to choose a start
 
 
 class Sample(NamedTuple):
@@ -100,8 +100,8 @@ class Sample(NamedTuple):
     def edges_of(self, inputs: Iterable[int]) -> list[int]:
         return list(dict.fromkeys(int(self.edge[k]) for k in inputs if k >= 0))
 
-    def glimpse(self, inputs: np.ndarray) -> np.ndarray:
-        return self.windows[inputs, :: -(-self.windows.shape[1] // _GLIMPSE)]
+    def thinned(self, inputs: np.ndarray) -> np.ndarray:
+        return self.windows[inputs, :: -(-self.windows.shape[1] // _THINNED_ROWS)]
 
 
 def _power(targets: np.ndarray, counts: np.ndarray, most: float) -> float:

@@ -10,17 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgem.compiled import Function, kernel
+from bayesgem.compiled import loop
 
 MOST_CANDIDATES = 62
 UNAVAILABLE = 1e100  # an information so large that its Occam factor keeps a candidate out
 _SLOTS_PER_VARIABLE = 1024
-
-
-def _bare(function: Function) -> Function:
-    compiled = kernel(function)
-    compiled.targetoptions.update(_nrt=False, no_cfunc_wrapper=True)  # type: ignore[attr-defined]
-    return compiled
 
 
 class Scores(NamedTuple):
@@ -81,7 +75,7 @@ class Memory(NamedTuple):
         return cls(*tables, *room)
 
 
-@_bare
+@loop
 def spread(gram: np.ndarray, slots: np.ndarray, whole: np.ndarray) -> None:
     """Put a family's Gram matrix into a larger one, in which each of its rows has a slot or -1."""
     for row in range(len(slots)):
@@ -90,7 +84,7 @@ def spread(gram: np.ndarray, slots: np.ndarray, whole: np.ndarray) -> None:
                 whole[slots[row], slots[column]] = gram[row, column]
 
 
-@_bare
+@loop
 def _slot(keys: np.ndarray, effect: int, parents: int) -> tuple[int, bool]:
     """Claim a place in a table, and say whether it holds the result already."""
     slot = (parents % 1_000_000_007 * 1_000_003 + effect) % 998_244_353 * 48_271 % len(keys)
@@ -99,7 +93,7 @@ def _slot(keys: np.ndarray, effect: int, parents: int) -> tuple[int, bool]:
     return slot, is_known
 
 
-@_bare
+@loop
 def _regress(gram: np.ndarray, n_rows: float, added: int, memory: Memory, n_flips: int) -> float:
     """The log Bayes factor of the ``added`` candidates, by the sweep operator; and in ``flips`` that of each change."""
     work, flips, chosen, last, n_chosen = memory.work, memory.flips, memory.members, len(gram) - 1, 0
@@ -139,7 +133,7 @@ def _regress(gram: np.ndarray, n_rows: float, added: int, memory: Memory, n_flip
     return -(log_determinant + n_rows * math.log(left / gram[last, last])) / 2
 
 
-@_bare
+@loop
 def _log_prior(scores: Scores, effect: int, parents: int) -> float:
     total = 0.0
     for k in range(scores.log_odds.shape[1]):
@@ -149,7 +143,7 @@ def _log_prior(scores: Scores, effect: int, parents: int) -> float:
     return total
 
 
-@_bare
+@loop
 def evaluate(scores: Scores, memory: Memory, effect: int, parents: int) -> int:
     """The change in the log posterior if each candidate enters or leaves, and last the log posterior itself.
 
@@ -192,7 +186,7 @@ def evaluate(scores: Scores, memory: Memory, effect: int, parents: int) -> int:
     return slot
 
 
-@_bare
+@loop
 def mode(scores: Scores, memory: Memory, effect: int, allowed: int) -> tuple[int, float]:
     """The best ``allowed`` parents by steepest ascent, and the log posterior mass at them and their neighbours."""
     size, trial, best = scores.log_odds.shape[1], allowed & 0, -math.inf
@@ -215,7 +209,7 @@ def mode(scores: Scores, memory: Memory, effect: int, allowed: int) -> tuple[int
                     trial, gain = parents ^ 1 << k, changes[k]
 
 
-@_bare
+@loop
 def _mass(scores: Scores, memory: Memory, effect: int, allowed: int) -> float:
     slot, is_known = _slot(memory.keys[1], effect, allowed)
     if not is_known:
@@ -223,7 +217,7 @@ def _mass(scores: Scores, memory: Memory, effect: int, allowed: int) -> float:
     return memory.masses[slot]
 
 
-@_bare
+@loop
 def _pick(log_weights: np.ndarray, power: float, uniform: float) -> int:
     """Draw an index, with the weights raised to a power."""
     most, total = -math.inf, 0.0
@@ -239,7 +233,7 @@ def _pick(log_weights: np.ndarray, power: float, uniform: float) -> int:
     return len(log_weights) - 1
 
 
-@_bare
+@loop
 def sweep_order(
     scores: Scores,
     memory: Memory,
@@ -285,7 +279,7 @@ def sweep_order(
     return total
 
 
-@_bare
+@loop
 def sample_parents(
     scores: Scores,
     memory: Memory,

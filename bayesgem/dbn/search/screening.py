@@ -25,7 +25,7 @@ class Screen(NamedTuple):
     ----------
     evidence
         The log Bayes factor for adding the edge as a linear term.
-    promise
+    best_evidence
         The same or, if higher, that for adding it to every unit.
     estimate
         Its coefficient then. For a parent this and the above mean nothing.
@@ -37,7 +37,7 @@ class Screen(NamedTuple):
     """
 
     evidence: np.ndarray
-    promise: np.ndarray
+    best_evidence: np.ndarray
     estimate: np.ndarray
     error: np.ndarray
     covariance: np.ndarray
@@ -51,8 +51,8 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
 
     def sums(part: Batch, terms: tuple[Any, Any, Any, Working], predictions: tuple, inputs: np.ndarray) -> tuple:
         # All widths share one compiled screen.
-        idle = [(0, 0), (0, width - part.straight.shape[1])]
-        part = part._replace(inputs=inputs, weights=None, straight=np.pad(part.straight, idle))
+        idle = [(0, 0), (0, width - part.tail.shape[1])]
+        part = part._replace(inputs=inputs, weights=None, tail=np.pad(part.tail, idle))
         return kernels.screen(
             part, terms[3], predictions[2], np.pad(predictions[1], [*idle, (0, 0)]), sample.rows, n_columns
         )
@@ -65,15 +65,15 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     covariance = np.linalg.inv(
         gram[:, :-1, :-1] * (1 + ROUNDING * np.eye(prior.shape[1])) + prior[:, None] * np.eye(prior.shape[1])
     )
-    mimicry = covariance @ cross[:, :-1]
-    information = np.maximum(squares - (mimicry * cross[:, :-1]).sum(axis=1), 0) + ROUNDING * squares
-    gradient = cross[:, -1] - np.einsum("cp,cpi->ci", stack.with_baseline_prior(gram)[:, -1, :-1], mimicry)
+    projection = covariance @ cross[:, :-1]
+    information = np.maximum(squares - (projection * cross[:, :-1]).sum(axis=1), 0) + ROUNDING * squares
+    gradient = cross[:, -1] - np.einsum("cp,cpi->ci", stack.with_baseline_prior(gram)[:, -1, :-1], projection)
     precision = information + slope_sd[:, :-1] ** -2
     evidence = (gradient**2 / precision - np.log(precision * slope_sd[:, :-1] ** 2)) / 2
 
     sizes, directions = np.linalg.eigh(units * WEIGHT_SD**2)
     of_parents = np.take_along_axis(np.pad(by_unit, [(0, 0), (0, 0), (0, 1)]), parents[:, None], axis=2)
-    by_unit = directions.swapaxes(1, 2) @ (by_unit - of_parents @ mimicry[:, :size]) * WEIGHT_SD
+    by_unit = directions.swapaxes(1, 2) @ (by_unit - of_parents @ projection[:, :size]) * WEIGHT_SD
     spread = 1 + np.maximum(sizes, 0)[..., None] * (information / (squares + 1e-9))[:, None]
     through_units = (by_unit**2 / spread - np.log(spread) / 2).sum(axis=1) / 2
 
@@ -92,7 +92,7 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
         screens.append(
             Screen(
                 evidence=linear,
-                promise=np.maximum(linear, curved) if family.width > 1 else linear,
+                best_evidence=np.maximum(linear, curved) if family.width > 1 else linear,
                 estimate=(gradient / precision)[at.start, first],
                 error=precision[at.start, first] ** -0.5,
                 covariance=covariance[at.start, : family.n_inputs, : family.n_inputs],

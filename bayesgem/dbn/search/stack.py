@@ -53,7 +53,7 @@ class Stack(NamedTuple):
         ]
         network, noise, columns = jax.tree.map(lambda *parts: np.concatenate(parts), *rest)
         weights = by_column(network._replace(kernel=kernel))
-        return cls(sample, layout, Batch(columns, inputs, weights, network.straight, noise), first)
+        return cls(sample, layout, Batch(columns, inputs, weights, network.tail, noise), first)
 
     @property
     def part_size(self) -> int:
@@ -66,7 +66,7 @@ class Stack(NamedTuple):
         return list(map(slice, self.first, self.first[1:]))
 
     def network(self) -> Network:
-        return as_network(self.batch.weights, self.layout)._replace(straight=self.batch.straight)
+        return as_network(self.batch.weights, self.layout)._replace(tail=self.batch.tail)
 
     def with_baseline_prior(self, gram: np.ndarray) -> np.ndarray:
         """Add the prior's gradient to cross-products that end with the baseline's features and the residual."""

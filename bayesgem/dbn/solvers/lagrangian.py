@@ -76,7 +76,7 @@ def least_squares(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: 
     on, off = np.float32(l2), np.float32(0)
     ridge = Network(on, (off,) * len(start.biases), (on,) * len(start.weights), off, None)
     unused = np.zeros(n_columns, np.int32), np.zeros((n_columns, N_NOISE), np.float32), np.zeros(n_columns, np.float32)
-    return Objective(blocks, l1.astype(np.float32), ridge, start.straight, *unused, rho=zero, alpha=zero)
+    return Objective(blocks, l1.astype(np.float32), ridge, None, *unused, rho=zero, alpha=zero)
 
 
 def fit_penalised(
@@ -97,7 +97,7 @@ def fit_penalised(
     for round_ in range(MAX_ROUNDS):
         augmented = objective._replace(rho=rho, alpha=alpha)
         vectors = solve(augmented, vectors, bounds, layout, solver, schedule.rounds, cyclic).vector
-        strengths = np.stack([input_strengths(to_network(vector, layout, start.straight)) for vector in vectors])
+        strengths = np.stack([input_strengths(to_network(vector, layout, start.tail)) for vector in vectors])
         if round_ == 0:
             unordered = strengths
         cyclic &= ~is_acyclic(strengths[present] > STRONG)
@@ -110,7 +110,7 @@ def fit_penalised(
     bounds = [limits.within(permitted_by(order, layout.n_inputs)).on_vector(layout) for order in orders]
     last = solve(objective, vectors, bounds, layout, solver, schedule.last)
     return [
-        PenalisedFit(to_network(vector, layout, start.straight), order, float(value), bool(converged), first)
+        PenalisedFit(to_network(vector, layout, start.tail), order, float(value), bool(converged), first)
         for vector, order, value, converged, first in zip(
             last.vector, orders, last.value, last.converged, unordered, strict=True
         )
@@ -121,7 +121,7 @@ def refit(objective: Objective, start: Network, limits: Limits, solver: str, eff
     """Minimise one objective, and say whether that converged."""
     layout = Layout.of(start)
     solution = solve(objective, to_vector(start)[None], [limits.on_vector(layout)], layout, solver, effort)
-    return to_network(solution.vector[0], layout, start.straight), bool(solution.converged[0])
+    return to_network(solution.vector[0], layout, start.tail), bool(solution.converged[0])
 
 
 def restarted(
@@ -165,5 +165,5 @@ def starting_network(windows: np.ndarray, allowed: np.ndarray, hidden: tuple[int
         weights[0] = signs * 4 / width * rng.uniform(0.2, 1.8, signs.shape)
     biases = [rng.normal(size=(n_columns, width)) * 0.5, *(np.zeros((n_columns, after)) for after in widths[1:])]
     return Network(
-        kernel, tuple(biases), tuple(weights), np.zeros((n_columns, 0)), np.zeros((n_columns, width), dtype=bool)
+        kernel, tuple(biases), tuple(weights), np.zeros((n_columns, 0)), np.zeros((n_columns, width), np.float32)
     )

@@ -74,7 +74,7 @@ class Objective(NamedTuple):
     l1 : shape (columns, inputs)
     l2 : Network
         The penalty on each parameter.
-    straight : bool, shape (columns, units)
+    tail : shape (columns, units), or None if all are sigmoids
     likelihood, noise, rounding : shape (columns, ...)
         Each column's place among the layout's likelihoods, and what that takes.
     rho, alpha : scalars, or None where bounds keep lag 0 acyclic
@@ -84,7 +84,7 @@ class Objective(NamedTuple):
     blocks: Blocks
     l1: Array
     l2: Network
-    straight: Array
+    tail: Array
     likelihood: Array
     noise: Array
     rounding: Array
@@ -103,9 +103,9 @@ def split(vector: Array, layout: Layout) -> tuple[Network, Array]:
     return unflatten(vector, (like, like.kernel))
 
 
-def to_network(vector: Array, layout: Layout, straight: Array) -> Network:
+def to_network(vector: Array, layout: Layout, tail: Array) -> Network:
     positive, negative = split(vector, layout)
-    return positive._replace(kernel=positive.kernel - negative, straight=straight)
+    return positive._replace(kernel=positive.kernel - negative, tail=tail)
 
 
 def vector_bounds(lowest: Network, highest: Network) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +162,7 @@ def value_and_gradient(vector: Array, objective: Objective, layout: Layout) -> t
     parameters = positive._replace(kernel=positive.kernel - negative)
 
     def loss(parameters: Network, block: Blocks) -> Array:
-        predictors = forward(parameters._replace(straight=objective.straight), block.windows, block.features)
+        predictors = forward(parameters._replace(tail=objective.tail), block.windows, block.features)
         arguments = block.targets, predictors, objective.noise.T[..., None], objective.rounding[:, None]
         densities = [LIKELIHOODS[name].log_density(*arguments) for name in layout.likelihoods]
         chosen = jax.lax.select_n(jnp.broadcast_to(objective.likelihood[:, None], predictors.shape), *densities)

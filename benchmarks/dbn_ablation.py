@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import bayesgem as bg
-from bayesgem.dbn import bayesian, kinds, pipeline
-from bayesgem.dbn.search import neighbours, pool, posterior, prior, start
+from bayesgem.dbn import kinds, pipeline
+from bayesgem.dbn.search import neighbours, pool, posterior, prior, sample, start
 from bayesgem.simulate.series import lorenz96, random_dbn
 from benchmarks.common import print_table
 
@@ -43,8 +43,8 @@ PARTS = {
     "all units but one": ({"hidden": 1}, unpatched),
     "rounds of the search": ({}, patch(posterior, "ROUNDS", 0)),
     "rounds of the linear start": ({}, patch(start, "_ROUNDS", 1)),
-    "reversals": ({}, patch(neighbours.Neighbours, "reversals", lambda self, *graph: ([], []))),
-    "coarsening": ({}, patch(bayesian, "_COARSE_ROWS", np.inf)),
+    "reversals": ({}, patch(neighbours.Neighbours, "reversals", lambda self, *graph: {})),
+    "coarsening": ({}, patch(sample, "COARSE_ROWS", np.inf)),
     "fits of drawn parent sets": ({}, patch(posterior.Search, "fit_drawn", lambda self: None)),
     "learned prior": ({}, patch(prior.EdgePrior, "learned", lambda self, *drawn: self)),
     "bound on misfit": ({}, patch(posterior, "sizes_that_matter", lambda sample, families: [np.inf] * len(families))),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from bayesgem.dbn.acyclic import ancestors, greedy_order
 from bayesgem.dbn.baselines.calendar import describe
@@ -28,9 +29,6 @@ from bayesgem.messages import counted
 
 N_STAGES = ROUNDS + 2
 SEARCH_SEED = 0  # which families get fitted does not follow the user's seed, so neither does the reported graph
-# Lines can be exactly right. A small network or a few drivers cannot, and enough rows make edges of what they miss.
-# So under these the likelihood is raised to a power that leaves it this many rows: Miller and Dunson's coarsening.
-_COARSE_ROWS = 2000
 
 
 class Bayesian:
@@ -60,28 +58,42 @@ class Bayesian:
         )
         on_stage()
 
-        def searched(most_rows: float, on_round: Callable[[], object]) -> Search:
-            pool = Pool(Sample.of(design, self.features, rng, most_rows), settings.hidden[0], n_jobs)
+        def searched(is_exact: np.ndarray, on_round: Callable[[], object]) -> Search:
+            pool = Pool(Sample.of(design, self.features, rng, is_exact), settings.hidden[0], n_jobs)
             search = Search(pool, constraints, self.start, rng)
             search.climb(on_round)
             return search
 
-        self.search = searched(_COARSE_ROWS, on_stage)
-        is_exact = self.start.basis.drivers is None and all(family.is_line for family in self.search.best)
-        if is_exact and self.search.pool.sample.power < 1:
-            self.search = searched(np.inf, lambda: None)
+        self.search = searched(np.zeros(design.n_variables, dtype=bool), on_stage)
+        if self.search.pool.sample.powers.min() < 1 and (is_exact := self._worth_all_rows()).any():
+            self.search = searched(is_exact, lambda: None)
         self.posterior = self.search.conclude(np.random.default_rng(settings.seed))
         self.settings = settings
 
+    def _worth_all_rows(self) -> np.ndarray:
+        """The variables that lines describe, if all are such or if the linear model found more parents for one.
+
+        Variables that are linked at lag 0 share a power, or the edge would point to the one whose rows count for more.
+        """
+        best, n_variables = self.search.best, self.design.n_variables
+        graph = as_graph([family.parents for family in best], self.design.possible.shape[1])
+        groups = connected_components(graph[:, :n_variables], directed=False)[1]
+        is_exact = ~np.isin(groups, groups[[not family.is_line for family in best]]) & (
+            self.start.basis.drivers is None
+        )
+        linear = self.design.by_edge(as_graph(self.start.parents, len(self.design.windows))) > 0
+        return is_exact & (is_exact.all() or (linear & ~graph)[is_exact].any())
+
     @property
     def notes(self) -> list[str]:
-        n_rows, power = len(self.search.pool.sample.kept), self.search.pool.sample.power
+        n_rows, powers = len(self.search.pool.sample.kept), self.search.pool.sample.powers
+        coarsened = counted(int(np.sum(powers < 1)), "variable")
         coarse = (
-            f"Curves and hidden drivers are approximate, so edges were weighed as if on {power * n_rows:,.0f} "
-            "rows. Effects too weak to show there are left out."
+            f"Curves and hidden drivers are approximate, so the edges into {coarsened} were weighed as if on "
+            f"{powers.min() * n_rows:,.0f} rows. Effects too weak to show there are left out."
         )
         part = f"Edges were weighed on a random {n_rows:,} rows."
-        return [coarse] if power < 1 else [part] * (n_rows < len(self.design.rows))
+        return [coarse] * bool(powers.min() < 1) + [part] * bool(powers.max() == 1 and n_rows < len(self.design.rows))
 
     def outcome(self) -> Outcome:
         design, families = self.design, self.posterior.families
@@ -129,7 +141,7 @@ class Bayesian:
                 np.array(family.parents, dtype=int) % n_variables, [len(sample.inputs[edge]) for edge in family.parents]
             )
             sums = causes[:, None] == cause_of
-            estimate[family.effect] = screen.estimate[edges]
+            estimate[family.effect] = screen.estimate[edges] * self.design.possible[family.effect, edges]
             error[family.effect] = np.where(
                 sums.any(axis=1), np.sqrt(np.abs((sums @ screen.covariance * sums).sum(axis=1))), screen.error[edges]
             )

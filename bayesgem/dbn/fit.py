@@ -163,7 +163,7 @@ class DBNFit(Forecaster):
     def rows_used(self) -> pd.DataFrame:
         """For each variable, how many values are missing and from how many rows its parents were learned."""
         table = pd.DataFrame({"variable": self.variables, "missing": np.isnan(self.series.values).sum(axis=0)})
-        table["rows"] = self.fitted.training.rows_used[self.fitted.places]
+        table["rows"] = self.fitted.training.rows_used[self.fitted.predictive.places]
         return table.assign(share=table["rows"] / len(self.series.values))
 
     def predict(self, series: Any = None, **reading: Any) -> pd.DataFrame:

@@ -87,12 +87,7 @@ class Fitted:
     def cube(self, values: np.ndarray, name: str) -> "xr.DataArray":
         import xarray as xr
 
-        variables, places = list(self.series.variables), self.places
+        variables, places = list(self.series.variables), self.predictive.places
         cube = values.T.reshape(self.max_lag + 1, len(places), len(places))[:, places][:, :, places]
         coords = {"lag": np.arange(self.max_lag + 1), "cause": variables, "effect": variables}
         return xr.DataArray(cube, coords=coords, dims=("lag", "cause", "effect"), name=name)
-
-    @property
-    def places(self) -> list[int]:
-        """Each of the user's variables' place in the core's order."""
-        return [self.encoding.names.index(name) for name in self.series.variables]

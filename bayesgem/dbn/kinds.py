@@ -48,7 +48,7 @@ def _kind_of(values: np.ndarray, recording: np.ndarray, is_text: bool) -> str:
             and len(values) * pdtrc(values.max(), mean) < 2 * _CHANCE_GAIN
         ):
             return "count"
-    if n_levels <= min(_MOST_CODES, len(values) / 10):
+    if n_levels <= min(_MOST_CODES, len(values) / 10) and np.all(values == values.round()):
         return "categorical"
     if values.min() >= 0:
         gains = _log_scales(values, recording)[1]

@@ -103,8 +103,9 @@ def fit_dbn(
 
 
 def _carried(reading: dict[str, Any]) -> dict[str, Any]:
-    """What the columns and the codes mean holds for new data too. How a file is written need not."""
-    kept = {key: reading[key] for key in ("time", "recording", "long", "missing") if reading.get(key) is not None}
+    """What the columns, the codes and the times mean holds for new data too. How a file is written need not."""
+    keys = ("time", "recording", "long", "missing", "unit", "dayfirst", "timezone")
+    kept = {key: reading[key] for key in keys if reading.get(key) is not None}
     return {
         key: list(value) if is_list_like(value) and not isinstance(value, Mapping) else value
         for key, value in kept.items()

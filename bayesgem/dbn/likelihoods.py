@@ -10,6 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.nn import softplus
+from scipy.special import logit
 
 from bayesgem.dbn.network import Array
 
@@ -77,10 +79,6 @@ def _negative_binomial(value: Array, predictor: Array, noise: Array, rounding: A
     return log_rising(shape, value) - log_rising(1.0, value) + value * log_odds - (shape + value) * softplus(log_odds)
 
 
-def softplus(value: Array) -> Array:
-    return jnp.logaddexp(value, 0)
-
-
 def _blended(information: Array, score: Array) -> Array:
     """Fisher's information alone overstates what a rare coincidence proves. This blend follows the likelihood ratio."""
     return (2 * information + score**2) / 3 + 1e-9
@@ -114,7 +112,7 @@ def link(likelihood: str, mean: np.ndarray) -> np.ndarray:
     """The predictor that gives this mean."""
     if likelihood == "t":
         return mean
-    return np.log(mean) - np.log1p(-mean) if likelihood == "bernoulli" else np.log(mean)
+    return logit(mean) if likelihood == "bernoulli" else np.log(mean)
 
 
 def mean_and_derivative(likelihood: str, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

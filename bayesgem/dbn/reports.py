@@ -18,7 +18,7 @@ def baselines(fitted: Fitted) -> pd.DataFrame:
     ) * encoding.has_levels
     spreads[:, KINDS.index("recording")] += centred[encoding.first_columns]
     index = pd.Index(fitted.series.variables, name="effect")
-    return pd.DataFrame(spreads[fitted.places], index=index, columns=[f"{kind}_sd" for kind in KINDS])
+    return pd.DataFrame(spreads[fitted.predictive.places], index=index, columns=[f"{kind}_sd" for kind in KINDS])
 
 
 def ranking(fitted: Fitted) -> pd.DataFrame:
@@ -56,4 +56,5 @@ def rejected(fitted: Fitted, has_threshold: bool) -> pd.DataFrame:
         return fitted.table(near, ["strength"], strength=outcome.strengths).head(_N_REJECTED)
     near = ~outcome.graph & ~np.isnan(beliefs.evidence) & outcome.allowed
     columns = {"strength": outcome.strengths, "evidence": beliefs.evidence, "needed": beliefs.needed}
-    return fitted.table(near, ["evidence"], **columns, probability=beliefs.probability).head(_N_REJECTED)
+    columns |= {"probability": beliefs.probability, "margin": beliefs.evidence - beliefs.needed}
+    return fitted.table(near, ["margin", "evidence"], **columns).drop(columns="margin").head(_N_REJECTED)

@@ -55,6 +55,19 @@ def test_a_slope_under_a_daily_cycle_is_right(baseline):
     assert "a period of 1d" in fits[0].summary()
 
 
+@pytest.mark.parametrize(("freq", "period"), [("MS", 12), ("B", 5), ("QE", 4)])
+def test_a_period_in_uneven_steps_keeps_its_phase(freq, period):
+    pattern = np.resize(4 * np.random.default_rng(0).permutation(period) / period, 512)
+    series = (0.3 * noise() + pattern[:500, None]).set_axis(pd.date_range("1900-01-01", periods=500, freq=freq))
+    fit = bg.fit_dbn(series, max_lag=1, baseline=period)
+    np.testing.assert_allclose(fit.forecast(steps=12).query("variable == 'a'")["mean"], pattern[500:], atol=0.3)
+
+
+def test_every_given_period_is_used():
+    fit = bg.fit_dbn(under_a_cycle(0), max_lag=1, baseline=["1D", "7D"])
+    assert fit.facts["baseline"] == "a period of 1d, a period of 7d"
+
+
 def test_without_a_baseline_that_slope_is_wrong():
     fit = bg.fit_dbn(under_a_cycle(0), max_lag=1, baseline="shared")
     assert not fit.baselines.any().any()

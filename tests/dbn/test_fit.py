@@ -97,15 +97,15 @@ def test_more_rows_do_not_turn_misfit_into_edges():
     assert np.mean([bg.compare(bg.fit_dbn(series, max_lag=1), truth)["f1"] for series, truth in cases]) >= 0.9
 
 
-def test_a_long_linear_series_shows_a_weak_effect_and_a_curved_one_says_that_it_may_not():
+def test_a_long_series_shows_a_weak_linear_effect_also_beside_a_curved_one():
     series = noise(12_000).assign(b=lambda frame: frame.b + 0.06 * frame.a.shift(1, fill_value=0))
     linear, curved = (
         bg.fit_dbn(data, max_lag=1) for data in (series, series.assign(d=series.d + np.tanh(2 * series.c)))
     )
     assert edge_set(linear) == {("a", "b", 1)}
     assert "as if on" not in " ".join(linear.notes)
-    assert ("c", "d", 0) in edge_set(curved)
-    assert "as if on 2,000 rows" in " ".join(curved.notes)
+    assert edge_set(curved) == {("a", "b", 1), ("c", "d", 0)}
+    assert "into 2 variables were weighed as if on 2,000 rows" in " ".join(curved.notes)
 
 
 @pytest.mark.parametrize("shape", [lambda x: np.tanh(2 * x), lambda x: 0.3 * x**3], ids=["level", "steep"])

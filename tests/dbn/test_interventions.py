@@ -201,6 +201,16 @@ def test_the_published_method_has_intervals_from_its_bootstrap_alone(fit, ensemb
     assert -0.5 < last["lower"] < last["mean"] < last["upper"] < -0.2
 
 
+def test_what_the_times_mean_carries_over_to_new_data():
+    hours = pd.date_range("2025-02-01", periods=500, freq="h")
+    seconds = noise().assign(time=(hours - pd.Timestamp(0)) // pd.Timedelta("1s"))
+    fit = bg.fit_dbn(seconds, max_lag=2, unit="s", timezone="Asia/Tokyo")
+    for history in (seconds, noise().assign(time=hours.tz_localize("UTC"))):
+        pd.testing.assert_frame_equal(fit.forecast(history), fit.forecast())
+    text = noise().assign(time=hours.strftime("%d/%m/%Y %H:%M"))
+    assert bg.fit_dbn(text, max_lag=2, dayfirst=True).forecast(text[:5])["time"][0] == hours[5]
+
+
 def test_how_the_columns_were_read_carries_over_to_new_data(tmp_path):
     long = (
         noise()

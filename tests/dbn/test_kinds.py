@@ -183,3 +183,9 @@ def test_outliers_do_not_move_a_slope():
 def test_the_published_method_refuses_categories():
     with pytest.raises(bg.InputError, match="categories of 'a'"):
         bg.fit_dbn(noise().assign(a=np.resize(list("xyz"), 500)), max_lag=1, threshold=0.3)
+
+
+def test_a_few_fractional_doses_are_numbers_and_no_codes():
+    series = noise().assign(a=np.random.default_rng(1).choice([0.5, 1, 1.5], 500))
+    series["b"] += 2 * series["a"].shift(1, fill_value=1)
+    assert edge(bg.fit_dbn(series, max_lag=2), "a", "b", 1)["slope"] == pytest.approx(2, abs=0.35)

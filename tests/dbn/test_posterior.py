@@ -236,3 +236,19 @@ def test_a_given_threshold_gives_slopes_and_no_probabilities():
         True,
     ]
     assert fit.ranking.loc[0, ["cause", "effect"]].tolist() == fit.edges.loc[0, ["cause", "effect"]].tolist()
+
+
+def test_a_required_pair_has_the_evidence_of_its_lag_zero_edge():
+    series = noise().assign(b=lambda frame: frame.b + frame.a)
+    top = bg.fit_dbn(series, max_lag=2, knowledge=bg.Require(cause="a", effect="b", lag=0)).ranking.iloc[0]
+    assert top["evidence"] == pytest.approx(-249 * np.log(1 - series.a.corr(series.b) ** 2), rel=0.1)
+
+
+def test_without_lags_no_variable_explains_itself():
+    itself = bg.fit_dbn(noise(), max_lag=0).ranking.query("cause == effect")
+    assert not itself[["probability", "evidence", "size"]].any().any()
+
+
+def test_rejected_edges_come_closest_first():
+    rejected = bg.fit_dbn(catchment(), max_lag=2, knowledge=bg.Independent(cause="wind", effect="*")).rejected
+    assert (rejected["evidence"] - rejected["needed"]).is_monotonic_decreasing

@@ -18,6 +18,7 @@ _MOST_KNOTS = 168
 _FEWEST_CYCLES = 2
 _MOST_DRIFT_KNOTS, _ROWS_PER_KNOT = 32, 30
 _MOST_STEPS = 12
+_EVEN_STEPS = 240  # whole weeks of business days, and whole leap cycles of months, quarters and years
 _SETTLING = 8
 _STEP_LAGS = 3  # a step shows again when it enters each lag of the variable's own past
 
@@ -117,13 +118,17 @@ def make_calendar(series: Series, rows: np.ndarray, values: np.ndarray, periods:
 
 def _in_steps(period: Any, series: Series, step: float) -> float:
     """A number is in the unit of numeric times, and otherwise in steps."""
-    if isinstance(period, int | float):
+    if isinstance(period, int | float) and isinstance(series.step, pd.offsets.BaseOffset):
+        # Months and business days are uneven, so a number of them is as long as it is on average.
+        first = pd.Timestamp(series.index.get_level_values(-1)[0]).tz_localize(None).as_unit("s")
+        steps = period * (first + _EVEN_STEPS * series.step - first).total_seconds() / _EVEN_STEPS / step
+    elif isinstance(period, int | float):
         steps = period if has_dates(series) else period / step
     elif has_dates(series):
         steps = read_duration(period).total_seconds() / step
     else:
         raise InputError(f"baseline={period!r} needs date-times, which the series lacks. Give the period as a number.")
-    if steps < 2:
+    if (period if isinstance(period, int | float) and has_dates(series) else steps) < 2:
         raise InputError(f"baseline={period!r} is shorter than two steps of the series, so it cannot be seen.")
     return steps
 

@@ -24,6 +24,7 @@ class Term(NamedTuple):
     kind: str
     members: np.ndarray
     cost: float
+    period: float = 0.0
 
 
 class Basis(NamedTuple):
@@ -68,7 +69,7 @@ def make_basis(
     for term in calendar.terms:
         # A step's time was picked among all rows, and a random walk of the variable itself looks like a drift.
         cost = np.log(len(clock)) if term.kind == "drift" else DECISIVE
-        terms.append(Term(term.kind, len(forms) + np.arange(term.size), cost))
+        terms.append(Term(term.kind, len(forms) + np.arange(term.size), cost, term.time * (term.kind == "period")))
         forms += [term] * term.size
     kinds, steps = [form.kind for form in forms], np.flatnonzero([form.form == "step" for form in forms])
     if (n_steps := sum(time_term.form == "step" for time_term in calendar.terms)) > 1:
@@ -165,14 +166,14 @@ class Comparison:
             prior = np.append(slope_variance[parents], variances[certain])
             offset_variance = self._best_offsets(column, np.append(parents, self.n_inputs + certain), prior)[0]
         regression = self.regression(Choice(variances, offset_variance)).given(parents, slope_variance[parents])
-        lacking = set(self.required) - {"recording"}
+        lacking = {(term.kind, term.period) for term in offered if term.kind in set(self.required) - {"recording"}}
         promising = offered
         while offered:
             weighed = [(*self._weigh(regression, column, term), term) for term in promising]
-            wanted = [entry for entry in weighed if entry[0] > 0 or entry[2].kind in lacking]
+            wanted = [entry for entry in weighed if entry[0] > 0 or (entry[2].kind, entry[2].period) in lacking]
             if wanted:
                 _, variance, best = max(wanted, key=lambda entry: entry[0])
-                lacking.discard(best.kind)
+                lacking.discard((best.kind, best.period))
                 variances[best.members] += variance
                 regression = regression.given(self.n_inputs + best.members, variance)
                 offered = [term for term in offered if term is not best]

@@ -109,6 +109,11 @@ class Predictive(NamedTuple):
     loadings: np.ndarray
     training: Training
 
+    @property
+    def places(self) -> list[int]:
+        """Each of the user's variables' place in the core's order."""
+        return [self.encoding.names.index(name) for name in self.series.variables]
+
     def completed(self, windows: np.ndarray) -> np.ndarray:
         """Replace NaN in windows, or in their lagged inputs alone, by its mean given the others."""
         first = len(self.training.covariance) - len(windows)
@@ -131,7 +136,7 @@ class Predictive(NamedTuple):
     def as_recorded(self, values: np.ndarray) -> np.ndarray:
         """Turn the indicators among ``values`` (..., variables in the user's order) into the two recorded values."""
         encoding = self.encoding
-        columns = encoding.first_columns[[encoding.names.index(name) for name in self.series.variables]]
+        columns = encoding.first_columns[self.places]
         return np.where(
             encoding.are("binary")[columns], encoding.origin[columns] + encoding.width[columns] * values, values
         )
@@ -168,4 +173,4 @@ class Predictive(NamedTuple):
             chances = values[..., encoding.variable == variable]
             likeliest = np.concatenate([chances, 1 - chances.sum(axis=-1, keepdims=True)], axis=-1).argmax(axis=-1)
             result[..., variable] = np.where(np.isnan(chances[..., 0]), np.nan, encoding.levels(variable)[likeliest])
-        return result[..., [encoding.names.index(name) for name in self.series.variables]]
+        return result[..., self.places]

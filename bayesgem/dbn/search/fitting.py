@@ -42,7 +42,7 @@ def _levenberg_marquardt(
     batch, layout, precision = stack.batch, stack.layout, precision_of(stack)
     diagonal, intercept = np.arange(precision.shape[1]), layout.hidden[0] * (layout.n_inputs + 1)
     active, damping = np.arange(len(rivals)), 1e-3 * (batch.tail != 1).any(axis=1)
-    tolerance = _TOLERANCE * max(stack.sample.counts.sum(axis=1).max(), 1000)
+    tolerance = _TOLERANCE * np.maximum(stack.sample.counts.sum(axis=1), 1000)[batch.column]
     log_posterior, log_likelihood, gradient, hessian, by_noise, information = state = derivatives(
         stack, batch, precision
     )
@@ -60,7 +60,7 @@ def _levenberg_marquardt(
         predicted = (np.vecdot(gradient[active], move) + np.vecdot(by_noise[active], shift)) / 2
         # New units start next to a saddle, where the first steps gain little.
         is_early = step < 4 * has_new_units
-        is_small = (predicted < tolerance) & (not is_early)
+        is_small = (predicted < tolerance[active]) & (not is_early)
         # The last small step is taken on trust. Several units have flat directions, in which it could go far.
         log_posterior[active[is_small]] += predicted[is_small]
         if layout.hidden == (1,):
@@ -78,7 +78,7 @@ def _levenberg_marquardt(
         for old, new in zip([*state, batch.weights, batch.noise], [*outcome, trial.weights, trial.noise], strict=True):
             old[active[gain > 0]] = new[gain > 0]
         damping[active] = np.where(gain > 0, damping[active] / 4, 6 * damping[active] + 1e-3)
-        if not len(active := active[~(np.abs(gain) < tolerance + hopeless[goes_on]) | is_early]):
+        if not len(active := active[~(np.abs(gain) < tolerance[active] + hopeless[goes_on]) | is_early]):
             break
     return log_likelihood, log_posterior + log_occam_factor(stack, precision, hessian)
 

@@ -177,19 +177,19 @@ class Search:
             probability[effect], of_any = np.exp(there).mean(axis=0), odds_of_any(self._by_lag(there - absent))
             pair_log_odds[effect] = logsumexp(log_expit(of_any), axis=0) - logsumexp(log_expit(-of_any), axis=0)
         log_odds, of_first = self.prior.with_statements(self.constraints)
-        before, lagged = (
-            odds_of_any(self._by_lag(log_odds)) + of_first,
-            self._by_lag(evidence)[:, int(self.n_edges > self.n_variables) :],
-        )
-        # Where a statement or the order leaves no doubt, the posterior odds say nothing of the data.
-        is_open, averaged = (
-            (np.abs(before) < CERTAIN / 2) & np.isfinite(pair_log_odds),
-            logsumexp(lagged, axis=1, b=1 / lagged.shape[1]),
-        )
+        before = odds_of_any(self._by_lag(log_odds)) + of_first
+        # Where a statement or the order leaves no doubt, the posterior odds say nothing of the data. The lags' evidence
+        # is averaged then; that of lag 0 only where the graph gives the pair this direction.
+        is_open = (np.abs(before) < CERTAIN / 2) & np.isfinite(pair_log_odds)
+        counted = self._by_lag(as_graph([family.parents for family in self.best], self.n_edges))
+        counted[:, 1:] = True
+        shares = counted / np.maximum(counted.sum(axis=1, keepdims=True), 1)
+        averaged = np.where(counted.any(axis=1), logsumexp(self._by_lag(evidence), axis=1, b=shares), 0)
         pair_evidence = np.subtract(pair_log_odds, before, where=is_open, out=averaged)
         needed = np.where(matters > CAUTION, CAUTION - prior, np.inf)
-        present = probability[:, : self.n_variables]
+        present, powers = probability[:, : self.n_variables], self.pool.sample.powers
         undecided = ~(present > np.exp(DECISIVE) * present.T) | self.orders.reversible(DECISIVE) & (present.T > 0)
+        undecided |= powers[:, None] > powers
         screens = self.pool.screen(families)
         return Posterior(families, screens, probability, evidence, needed, pair_log_odds, pair_evidence, undecided)
 

@@ -13,6 +13,9 @@ from bayesgem.dbn.network import padded_length
 from bayesgem.dbn.search.kernels import DeviceData
 
 MAX_ROWS = 50_000
+# Lines can be exactly right. A small network or a few drivers cannot, and enough rows make edges of what they miss.
+# So their likelihood is raised to a power that leaves it this many rows: Miller and Dunson's coarsening.
+COARSE_ROWS = 2000
 _SURPLUS = 4  # rows that are kept for each that counts; more would take out little more chance
 _ROW_GRAIN = 512  # short series share compiled code, as compiling takes them longer than running
 _THINNED_ROWS = 1000  # rows that suffice to choose a start
@@ -32,8 +35,8 @@ class Sample(NamedTuple):
         Those of each edge, and of each variable.
     likelihoods, mean_predictors : shape (columns,)
     slope_sd : shape (columns, inputs + 1)
-    power
-        Of the likelihood; it is part of the counts.
+    powers : shape (variables,)
+        Of the likelihoods; they are part of the counts.
     """
 
     rows: DeviceData
@@ -46,24 +49,25 @@ class Sample(NamedTuple):
     likelihoods: np.ndarray
     mean_predictors: np.ndarray
     slope_sd: np.ndarray
-    power: float
+    powers: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, features: Features, rng: np.random.Generator, most: float = np.inf) -> "Sample":
+    def of(cls, design: Design, features: Features, rng: np.random.Generator, is_exact: np.ndarray) -> "Sample":
         """Take all rows, or a random part of a long series in which the rarely observed come first.
 
         A row counts for less by the share of the degrees of freedom that its baseline has spent, and twice by the
-        share of imputed inputs: they tell nothing, and the draws add noise of their own. All count for less still,
-        if that is what it takes to leave some column no more than the ``most`` rows' worth.
+        share of imputed inputs: they tell nothing, and the draws add noise of their own. The rows of a variable
+        are coarsened too, unless it ``is_exact``.
         """
         counts = design.observed * (1 - features.spent[:, None]) * (1 - design.imputed) ** 2
         kept, n_rows = np.arange(len(design.rows)), len(design.rows)
-        n_kept = int(min(_SURPLUS * _power(design.targets, counts, most) * n_rows, MAX_ROWS))
+        n_kept = int(min(np.inf if is_exact.any() else _SURPLUS * _power(design.targets, counts) * n_rows, MAX_ROWS))
         if n_rows > n_kept:
             rarity = np.where(design.observed, design.observed.mean(axis=1, keepdims=True), 1).min(axis=0)
             kept = np.sort(np.argsort(rng.random(n_rows) * np.sqrt(rarity))[:n_kept])
-        power = _power(design.targets[:, kept], counts[:, kept], most)
-        counts, length = power * counts, padded_length(max(len(kept), min(design.room, n_kept)), _ROW_GRAIN)
+        powers = np.where(is_exact, 1, _power(design.targets[:, kept], counts[:, kept]))
+        counts *= powers[design.encoding.variable, None]
+        length = padded_length(max(len(kept), min(design.room, n_kept)), _ROW_GRAIN)
 
         def padded(array: np.ndarray) -> np.ndarray:
             ends = [padded_length(len(array) + 1, 32) - len(array), *[0] * (array.ndim - 2), length - len(kept)]
@@ -85,7 +89,7 @@ class Sample(NamedTuple):
             names,
             np.array([likelihoods.link(name, mean) for name, mean in zip(names, means, strict=True)]),
             np.pad(design.slope_sd(), [(0, 0), (0, 1)], constant_values=1),
-            power,
+            powers,
         )
 
     def reweighted(self, weights: np.ndarray) -> "Sample":
@@ -104,7 +108,7 @@ class Sample(NamedTuple):
         return self.windows[inputs, :: -(-self.windows.shape[1] // _THINNED_ROWS)]
 
 
-def _power(targets: np.ndarray, counts: np.ndarray, most: float) -> float:
-    """What leaves the least informed column the ``most`` rows' worth. A rare event has less, by its variance."""
+def _power(targets: np.ndarray, counts: np.ndarray) -> float:
+    """What leaves the least informed column the worth of `COARSE_ROWS`. A rare event has less, by its variance."""
     worth = counts.sum(axis=1) * np.minimum(4 * targets.var(axis=1), 1)
-    return min(most / worth[worth > 0].min(), 1.0) if worth.any() else 1.0
+    return min(COARSE_ROWS / worth[worth > 0].min(), 1.0) if worth.any() else 1.0

@@ -143,7 +143,7 @@ class DBNFit(Forecaster):
 
     @property
     def rejected(self) -> pd.DataFrame:
-        """The edges that came closest to being kept, closest first.
+        """The edges that came closest to being kept, those with the most evidence or strength first.
 
         The columns are cause, effect, lag and strength; by default also ``evidence``, the evidence ``needed``, which
         is infinite for an effect too small to tell from the network's misfit, and ``probability``.

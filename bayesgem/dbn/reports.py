@@ -56,5 +56,4 @@ def rejected(fitted: Fitted, has_threshold: bool) -> pd.DataFrame:
         return fitted.table(near, ["strength"], strength=outcome.strengths).head(_N_REJECTED)
     near = ~outcome.graph & ~np.isnan(beliefs.evidence) & outcome.allowed
     columns = {"strength": outcome.strengths, "evidence": beliefs.evidence, "needed": beliefs.needed}
-    columns |= {"probability": beliefs.probability, "margin": beliefs.evidence - beliefs.needed}
-    return fitted.table(near, ["margin", "evidence"], **columns).drop(columns="margin").head(_N_REJECTED)
+    return fitted.table(near, ["evidence"], **columns, probability=beliefs.probability).head(_N_REJECTED)

@@ -247,8 +247,3 @@ def test_a_required_pair_has_the_evidence_of_its_lag_zero_edge():
 def test_without_lags_no_variable_explains_itself():
     itself = bg.fit_dbn(noise(), max_lag=0).ranking.query("cause == effect")
     assert not itself[["probability", "evidence", "size"]].any().any()
-
-
-def test_rejected_edges_come_closest_first():
-    rejected = bg.fit_dbn(catchment(), max_lag=2, knowledge=bg.Independent(cause="wind", effect="*")).rejected
-    assert (rejected["evidence"] - rejected["needed"]).is_monotonic_decreasing

@@ -68,15 +68,15 @@ def line(sample: Sample, effect: int, parents: Iterable[int]) -> Family:
 
 
 def curves(sample: Sample, family: Family) -> list[Family]:
-    """One unit along a line's direction: a sigmoid with its middle off to either side, and a curve that grows steeper.
+    """One unit along a line's direction: a curve that grows steeper, and a sigmoid with its middle off to either side.
 
-    Without the last, the inverse of a sigmoid would cost far more than a sigmoid, and decide the direction of an edge.
+    Without the first, the inverse of a sigmoid would cost far more than a sigmoid, and decide the direction of an edge.
     """
     network, starts = family.network, []
     drive = network.kernel[:, 0] @ sample.thinned(sample.inputs_of(family.parents))
     size = drive.std(axis=1, keepdims=True) / 2 + 1e-6
     # The bend, the drive's standard deviation, and the output weight that keeps the line's slope.
-    for tail, bend, scale, weight in ((0.0, -0.7, 2, 3), (0.0, 0.7, 2, 3), (_STEEP, 0.0, 0.6, 5)):
+    for tail, bend, scale, weight in ((_STEEP, 0.0, 0.6, 5), (0.0, -0.7, 2, 3), (0.0, 0.7, 2, 3)):
         bent = network._replace(
             kernel=network.kernel * scale / 2 / size[..., None],
             biases=(np.full_like(size, 2 * bend), network.biases[1] - bend * size),

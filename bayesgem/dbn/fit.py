@@ -105,7 +105,8 @@ class DBNFit(Forecaster):
 
         The columns are cause, effect, lag, strength, probability, slope and direction_undecided. The slope is the
         average change of the effect per unit of the cause. A lag-0 edge is undecided unless it is twenty times as
-        probable as its reverse. With a given threshold there are no probabilities, and so no direction is decided.
+        probable as its reverse, and fits decisively better. With a given threshold there are no probabilities, and so
+        no direction is decided.
         """
         fitted, outcome = self.fitted, self.fitted.outcome
         columns = {"strength": outcome.strengths, "probability": outcome.beliefs.probability, "slope": fitted.slopes}

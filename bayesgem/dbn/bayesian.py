@@ -43,7 +43,6 @@ class Bayesian:
         n_jobs: int | None = None,
         on_stage: Callable[[], object] = lambda: None,
     ) -> None:
-        self.series, self.design, self.statements = series, design, statements
         rng, constraints = np.random.default_rng(SEARCH_SEED), constraints_of(statements, design)
         if settings.l1 is not None and settings.threshold is None:
             # An L1 penalty that the user chose has the last word on what it removes.
@@ -56,6 +55,8 @@ class Bayesian:
         self.features = make_features(
             design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates
         )
+        design = design._replace(free_sd=self.features.free_sd(design))
+        self.series, self.design, self.statements = series, design, statements
         on_stage()
 
         def searched(is_exact: np.ndarray, on_round: Callable[[], object]) -> Search:

@@ -44,6 +44,8 @@ class Design(NamedTuple):
         The share of the windows' values that were drawn.
     room : int
         The search pads the rows to at least this many, so that parts of a series reuse the code compiled for all of it.
+    free_sd : shape (columns,)
+        How much each varies about its baseline, once that is known.
     """
 
     encoding: Encoding
@@ -59,6 +61,7 @@ class Design(NamedTuple):
     cautions: tuple[str, ...]
     imputed: float = 0.0
     room: int = 0
+    free_sd: np.ndarray | float = 1.0
 
     @property
     def n_variables(self) -> int:
@@ -85,15 +88,16 @@ class Design(NamedTuple):
     def slope_sd(self) -> np.ndarray:
         """The width of the normal prior on each linear effect, shape (columns, inputs).
 
-        Effects are sized by what is new in the effect at each step. A cause may act through its level or through what
-        is new in it, so its unit is the geometric mean of the two. Log odds vary about twice as widely.
+        Effects are sized by what is new in the effect at each step. A cause may act through its level about its
+        baseline or through what is new in it, so its unit is the geometric mean of the two. Log odds vary about twice
+        as widely.
         """
         changes = np.square(np.diff(self.windows[: self.n_columns], axis=1)).mean(axis=1) / 2
         novelty = np.sqrt(changes * (2 - np.minimum(changes, 1))).clip(_LEAST_NOISE, 1)
         of_effect = np.select(
             [self.encoding.likelihoods == "t", self.encoding.likelihoods == "bernoulli"], [novelty, 2], 1
         )
-        widths = SLOPE_SD * np.outer(of_effect, novelty**-0.5)
+        widths = SLOPE_SD * np.outer(of_effect, (novelty * np.maximum(self.free_sd, novelty)) ** -0.5)
         # A variable's own past can carry all of it.
         is_own = self.encoding.variable[:, None] == self.encoding.variable
         return np.tile(np.where(is_own, np.maximum(widths, SLOPE_SD * (2 - novelty)), widths), self.max_lag + 1)

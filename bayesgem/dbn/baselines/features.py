@@ -78,6 +78,11 @@ class Features(NamedTuple):
         parts["recording"] += offsets[:, design.recording] if offsets.shape[1] > 1 else 0
         return np.stack([parts[kind].std(axis=1) for kind in KINDS], axis=1)
 
+    def free_sd(self, design: Design) -> np.ndarray:
+        """The standard deviation that each column's baseline leaves of it."""
+        pairs = zip(design.windows[: design.n_columns], self.values, strict=True)
+        return np.array([(x - np.linalg.lstsq(features.T, x)[0] @ features).std() for x, features in pairs])
+
     def _expand(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return tuple(np.einsum("cf,cfm->cm", coefficients, part) for part in (self.of_basis, self.of_recordings))  # type: ignore[return-value]
 

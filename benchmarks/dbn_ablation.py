@@ -68,7 +68,9 @@ def twins(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def scores(series: pd.DataFrame, truth: pd.DataFrame, options: dict) -> tuple[float, float]:
     """The F1, and the log loss of the pairs' probabilities per true pair."""
-    fit, true_pairs = bg.fit_dbn(series, max_lag=2, **options), set(zip(truth.cause, truth.effect, strict=True))
+    # The slow sensor's window has to reach back to its last reading.
+    fit = bg.fit_dbn(series, max_lag=2 if series.shape[1] > 2 else 6, **options)
+    true_pairs = set(zip(truth.cause, truth.effect, strict=True))
     chances = fit.ranking.set_index(["cause", "effect"])["probability"].clip(0.001, 0.999)
     loss = -np.log(chances.where(chances.index.isin(true_pairs), 1 - chances)).sum() / len(true_pairs)
     return bg.compare(fit, truth)["f1"], loss
@@ -84,12 +86,12 @@ def main() -> None:
         for group, members in GROUPS.items()
     }
     makers = {
-        "slow sensor": slow_sensor,
         "twins": twins,
         "Lorenz-96": lorenz96,
         "12,000 rows": lambda seed: random_dbn("additive", n_variables=5, n_rows=12_000, max_lag=2, seed=seed),
     }
     cases |= {group: [make(seed=seed) for seed in seeds] for group, make in makers.items()}
+    cases["slow sensor"] = [slow_sensor(seed) for seed in range(seeds.start, seeds.start + 5 * len(seeds))]
     rows = []
     for part, (options, context) in PARTS.items():
         with context:

@@ -55,7 +55,8 @@ def count_by_age(
     """Count outcomes by row, and by the shortest window that holds the parent's latest event; see `accumulate`."""
     upcoming, offset = 0, out.shape[1] // 2
     for index in range(len(outcomes)):
-        upcoming = first_at_least(parent, outcomes[index], upcoming)
+        while upcoming < len(parent) and parent[upcoming] < outcomes[index]:
+            upcoming += 1
         if upcoming > 0 and outcomes[index] - parent[upcoming - 1] <= windows[-1]:
             out[count_below(windows, outcomes[index] - parent[upcoming - 1]), offset + row[index]] += 1.0
 

@@ -52,9 +52,9 @@ PARTS = {
 
 
 def slow_sensor(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Persistent series, of which the cause is read once in five rows."""
+    """Persistent series, of which the cause is read once in six rows."""
     x0, x1 = lfilter([1], [1, -0.9], np.random.default_rng(seed).normal(size=(2, 1000)))
-    series = pd.DataFrame({"x0": x0[np.arange(1000) // 5 * 5], "x1": x1 + lfilter([0, 0.5], [1, -0.9], x0)})
+    series = pd.DataFrame({"x0": x0[np.arange(1000) // 6 * 6], "x1": x1 + lfilter([0, 0.5], [1, -0.9], x0)})
     return series, pd.DataFrame({"cause": ["x0", "x0", "x1"], "effect": ["x0", "x1", "x1"]})
 
 
@@ -69,7 +69,7 @@ def twins(seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
 def scores(series: pd.DataFrame, truth: pd.DataFrame, options: dict) -> tuple[float, float]:
     """The F1, and the log loss of the pairs' probabilities per true pair."""
     # The slow sensor's window has to reach back to its last reading.
-    fit = bg.fit_dbn(series, max_lag=2 if series.shape[1] > 2 else 6, **options)
+    fit = bg.fit_dbn(series, max_lag=2 if series.shape[1] > 2 else 8, **options)
     true_pairs = set(zip(truth.cause, truth.effect, strict=True))
     chances = fit.ranking.set_index(["cause", "effect"])["probability"].clip(0.001, 0.999)
     loss = -np.log(chances.where(chances.index.isin(true_pairs), 1 - chances)).sum() / len(true_pairs)

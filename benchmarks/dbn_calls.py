@@ -1,9 +1,10 @@
-"""CPU time of every call on a DBN, and of the main jobs beside another checkout of the package.
+"""The time of every call, plot and command on a DBN, and of the main jobs beside another checkout of the package.
 
     python -m benchmarks.dbn_calls calls
     python -m benchmarks.dbn_calls jobs [--other CHECKOUT] [--only WORD ...]
 
-Each job runs in a fresh process. "First" includes compilation and not imports.
+Each job runs in a fresh process. "First" includes compilation and not imports. A plot is saved as a PNG, and a command
+is a process of its own, imports and all.
 """
 
 import argparse
@@ -36,12 +37,12 @@ JOBS = {
 LIMIT = 150  # seconds
 
 
-def cpu_seconds(call: Callable[[], object], n_calls: int) -> list[float]:
+def seconds_of(call: Callable[[], object], n_calls: int) -> list[float]:
     seconds = []
     for _ in range(n_calls):
-        started = time.process_time()
+        started = time.perf_counter()
         call()
-        seconds.append(time.process_time() - started)
+        seconds.append(time.perf_counter() - started)
     return seconds
 
 
@@ -50,8 +51,8 @@ def run_job(name: str, path: str) -> list[float]:
     series, (_, options, n_calls) = bg.read_series(path), JOBS[name]
     if name.startswith("bootstrap"):
         fit = bg.fit_dbn(series, **options)
-        return cpu_seconds(lambda: fit.bootstrap(100).edges, n_calls)
-    return cpu_seconds(lambda: bg.fit_dbn(series, **options).edges, n_calls)
+        return seconds_of(lambda: fit.bootstrap(100).edges, n_calls)
+    return seconds_of(lambda: bg.fit_dbn(series, **options).edges, n_calls)
 
 
 def jobs(other: str | None, words: list[str]) -> None:
@@ -81,13 +82,25 @@ def jobs(other: str | None, words: list[str]) -> None:
                     continue
                 row |= dict(zip((f"first{label}", f"later{label}"), json.loads(output), strict=False))
             rows.append(row)
-    print_table(pd.DataFrame(rows), f"CPU seconds; a job that is unfinished after {LIMIT} s is left blank")
+    print_table(pd.DataFrame(rows), f"Seconds; a job that is unfinished after {LIMIT} s is left blank")
 
 
 def time_calls(n_variables: int, n_rows: int) -> dict[str, str]:
+    import matplotlib.pyplot as plt
+
     series, _ = bg.simulate.random_dbn("mixed", n_variables=n_variables, n_rows=n_rows, max_lag=2, seed=31)
     fits: list[bg.DBNFit] = []
+
+    def plot(name: str, *arguments: object) -> None:
+        getattr(bg.plots, name)(*arguments).figure.savefig(Path(folder, "plot.png"))
+        plt.close("all")
+
+    def command(*words: object) -> None:
+        subprocess.run([sys.executable, "-m", "bayesgem", *map(str, words)], check=True, capture_output=True)
+
     with tempfile.TemporaryDirectory() as folder:
+        series.to_csv(path := Path(folder, "series.csv"), index=False)
+        out = Path(folder, "out")
         calls = {
             "fit_dbn": lambda: fits.append(bg.fit_dbn(series)),
             "edges": lambda: fits[0].edges,
@@ -102,8 +115,20 @@ def time_calls(n_variables: int, n_rows: int) -> dict[str, str]:
             "backtest, 5 steps": lambda: fits[0].backtest(5),
             "bootstrap(10)": lambda: fits[0].bootstrap(10),
             "save and load": lambda: (fits[0].save(Path(folder, "fit.nc")), bg.load(Path(folder, "fit.nc"))),
+            "plots.summary_graph": lambda: plot("summary_graph", fits[0]),
+            "plots.unrolled_graph": lambda: plot("unrolled_graph", fits[0]),
+            "plots.edge_map": lambda: plot("edge_map", fits[0]),
+            "plots.response": lambda: plot("response", fits[0], "x0", "x0"),
+            "plots.total_effect": lambda: plot("total_effect", fits[0], "x0", "x2"),
+            "plots.series_forecast": lambda: plot("series_forecast", fits[0], series, 24),
+            "plots.prediction_check": lambda: plot("prediction_check", fits[0]),
+            "plots.explanation": lambda: plot("explanation", fits[0].explain(variable="x0")),
+            "bayesgem dbn": lambda: command("dbn", path, "--out", out),
+            "bayesgem show": lambda: command("show", out),
+            "bayesgem forecast": lambda: command("forecast", out, "--steps", 24),
+            "bayesgem explain": lambda: command("explain", out, "--variable", "x0"),
         }
-        return {name: "{:.2f} / {:.2f}".format(*cpu_seconds(call, 2)) for name, call in calls.items()}
+        return {name: "{:.2f} / {:.2f}".format(*seconds_of(call, 2)) for name, call in calls.items()}
 
 
 def main() -> None:
@@ -122,9 +147,7 @@ def main() -> None:
         from benchmarks.common import print_table
 
         table = pd.DataFrame({f"{d} x {n:,}": time_calls(d, n) for d, n in ((5, 500), (20, 5000))})
-        print_table(
-            table.reset_index(names="call"), "CPU seconds of the first and the second call, by variables x rows"
-        )
+        print_table(table.reset_index(names="call"), "Seconds of the first and the second call, by variables x rows")
 
 
 if __name__ == "__main__":

@@ -25,14 +25,20 @@ def run_tasks(
     Workers are threads, unless `joblib.parallel_config` names a backend: the heavy loops release Python's lock, and a
     new process would import and compile for seconds. Without a number of jobs, work that `is_large` gets all cores.
     """
+    with workers(n_jobs, is_large=is_large) as run:
+        yield from run(function, tasks)
+
+
+@contextmanager
+def workers(n_jobs: int | None, *, is_large: bool = False) -> Iterator[Callable[..., Iterable[Any]]]:
+    """Keep the workers of `run_tasks` for several calls. The C library holds on to the memory of each new thread."""
     backend, configured = joblib.parallel.get_active_backend()
     n_jobs = n_jobs or configured or (-1 if is_large else None)
     options = {"prefer": "threads", "return_as": "generator" if backend.supports_return_generator else "list"}
     if isinstance(backend, joblib.parallel.MultiprocessingBackend):
         options = {"backend": "loky"}  # A fork copies the locks that JAX's threads hold, and then waits for ever.
-    with _one_blas_thread():
-        calls = (joblib.delayed(single_threaded)(function, *task) for task in tasks)
-        yield from joblib.Parallel(n_jobs, **options)(calls)
+    with _one_blas_thread(), joblib.Parallel(n_jobs, **options) as parallel:
+        yield lambda function, tasks: parallel(joblib.delayed(single_threaded)(function, *task) for task in tasks)
 
 
 def single_threaded(function: Callable[..., Result], *arguments: Any) -> Result:

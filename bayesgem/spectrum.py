@@ -42,7 +42,7 @@ def lines(values: np.ndarray, most: int = 6) -> np.ndarray:
     flattened = signals[:, 1:] - memory[:, None] * signals[:, :-1]
     size = next_fast_len(_PADDING * n_samples, real=True)
     power = np.abs(rfft(flattened * np.hanning(n_samples), size)) ** 2
-    medians = np.array([median_filter(own, _BACKGROUND_WIDTH) for own in power[:, ::_PADDING]])
+    medians = np.array([median_filter(row, _BACKGROUND_WIDTH) for row in power[:, ::_PADDING]])
     # Noise-free signals have only rounding errors between their lines.
     background = np.maximum(medians, 1e-4 * power.mean(axis=1, keepdims=True)) / np.log(2) + tiny
     heights = power / np.repeat(background, _PADDING, axis=1)[:, : power.shape[1]]

@@ -26,21 +26,29 @@ def from_version_1(record: Record) -> Record:
     graph, draws, concentrations = (from_json(saved[name]) for name in ("graph", "graph_draws", "concentrations"))
     n_streams = len(from_json(record.children["log"].settings["streams"]))
     estimates, stored, alternatives = [], [], []
-    for (effect, parents), own in zip(graph.items(), split_by_label(record.children["models"]), strict=True):
+    for (effect, parents), stored_model in zip(graph.items(), split_by_label(record.children["models"]), strict=True):
         per_stream, per_part = (concentrations[effect].get(kind) for kind in ("stream", "part"))
-        n_parts, order = int(arrays["slot_part"].max()) + 1 if per_part else 0, np.argsort(own["stream"], kind="stable")
-        where, n_states = np.array([own[name][order] for name in ("stream", "state", "part")]), len(own["states"])
-        design = table_design(
-            own["count"][order], own["duration"][order], where, (n_streams, n_states, max(n_parts, 1))
+        n_parts, order = (
+            int(arrays["slot_part"].max()) + 1 if per_part else 0,
+            np.argsort(stored_model["stream"], kind="stable"),
         )
-        shape, rate = (np.append(own[name], [per_part] * n_parts) for name in ("prior_count", "prior_duration"))
-        rows = Inequalities(*(own[name] for name in INEQUALITIES))
+        where, n_states = (
+            np.array([stored_model[name][order] for name in ("stream", "state", "part")]),
+            len(stored_model["states"]),
+        )
+        design = table_design(
+            stored_model["count"][order], stored_model["duration"][order], where, (n_streams, n_states, max(n_parts, 1))
+        )
+        shape, rate = (
+            np.append(stored_model[name], [per_part] * n_parts) for name in ("prior_count", "prior_duration")
+        )
+        rows = Inequalities(*(stored_model[name] for name in INEQUALITIES))
         posterior = Posterior(design, shape, rate, rows, n_states, per_stream)
         structure = Structure(effect, parents, period=per_part, frailty=per_stream and Frailty(per_stream))
         estimates.append(
             estimate_to_json(Estimate(structure, np.zeros(0), posterior.centre[n_states:] if n_parts else None))
         )
-        stored.append((own["states"], posterior))
+        stored.append((stored_model["states"], posterior))
         others = Counter(draw[effect] for draw in draws if draw[effect] != parents).items()
         alternatives.append(
             [[times / len(draws), structure_to_json(replace(structure, parents=each))] for each, times in others]
@@ -48,7 +56,7 @@ def from_version_1(record: Record) -> Record:
 
     baseline = saved["fit"]["baseline"]
     if baseline not in ("auto", "shared"):
-        used = ["stream"] * any("stream" in own for own in concentrations.values()) + [saved["period"]] * bool(
+        used = ["stream"] * any("stream" in by_kind for by_kind in concentrations.values()) + [saved["period"]] * bool(
             saved["period"]
         )
         baseline = used or "shared"
@@ -63,7 +71,10 @@ def from_version_1(record: Record) -> Record:
     }
     kinds = {"stream": "stream_sd", "part": "period_sd", "drift": "drift_sd", "age": "age_sd"}
     baselines = pd.DataFrame(
-        {name: [own.get(kind, np.inf) ** -0.5 for own in concentrations.values()] for kind, name in kinds.items()}
+        {
+            name: [by_kind.get(kind, np.inf) ** -0.5 for by_kind in concentrations.values()]
+            for kind, name in kinds.items()
+        }
     )
     unknown = np.full(len(graph) ** 2, np.nan)
     order = ranking(list(graph), logit(arrays["edge_probabilities"].ravel()), unknown, unknown, unknown)

@@ -86,7 +86,9 @@ def specify(
     for effect in timeline.labels:
         _check_table_size(effect, 2 ** len(asked.required(effect)) if asked.form_of(effect) == "table" else 1)
     if asked.graph_is_given:
-        _check_agreement(statements, without_windows or {x: dict(own) for x, own in (with_windows or {}).items()})
+        _check_agreement(
+            statements, without_windows or {x: dict(by_cause) for x, by_cause in (with_windows or {}).items()}
+        )
     return asked, statements
 
 
@@ -169,8 +171,8 @@ def _given_graph(
     """Return the graph with its windows, or else the graph whose windows are still to be learned."""
     if not isinstance(parents, Mapping):
         raise InputError(f"parents must look like {{'D': {{'A': 15, 'B': 30}}}}, not {parents!r}.")
-    given = {known_name(effect, timeline.labels, "label", "parents"): own for effect, own in parents.items()}
-    with_windows = {isinstance(own, Mapping) for own in given.values() if _as_list(own)}
+    given = {known_name(effect, timeline.labels, "label", "parents"): causes for effect, causes in parents.items()}
+    with_windows = {isinstance(causes, Mapping) for causes in given.values() if _as_list(causes)}
     if len(with_windows) > 1:
         raise InputError("parents= gives windows for some labels and not for others. Give them for all, or for none.")
     if with_windows == {False}:
@@ -183,13 +185,13 @@ def _given_graph(
     for effect in timeline.labels:
         windows = {
             known_name(cause, timeline.labels, "label", "parents"): _windows(
-                timeline, own, f"parents[{effect!r}][{cause!r}]"
+                timeline, asked, f"parents[{effect!r}][{cause!r}]"
             )
-            for cause, own in dict(given.get(effect, ())).items()
+            for cause, asked in dict(given.get(effect, ())).items()
         }
-        if summary is not None and any(len(own) > 1 for own in windows.values()):
+        if summary is not None and any(len(lengths) > 1 for lengths in windows.values()):
             raise InputError(f"A summary of your own takes one window per parent, but {effect!r} has several for one.")
-        graph[effect] = tuple(sorted((cause, window) for cause, own in windows.items() for window in own))
+        graph[effect] = tuple(sorted((cause, window) for cause, lengths in windows.items() for window in lengths))
         _check_table_size(effect, number_of_states(graph[effect]))
     return graph, None
 
@@ -213,7 +215,7 @@ def _with_proximal_states(statement: Statement, timeline: Timeline, graph: Mappi
     if not isinstance(statement, Inequality):
         return statement
     windows = windows_by_parent(graph[statement.effect]) if graph else {}
-    levels = [level for name, own in windows.items() for level in level_names(name, own)]
+    levels = [level for name, lengths in windows.items() for level in level_names(name, lengths)]
     coefficients: dict[Hashable, float] = {}
     for state, factor in statement.coefficients.items():
         names = (

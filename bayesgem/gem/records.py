@@ -22,10 +22,13 @@ def structure_to_json(structure: Structure) -> dict[str, Any]:
 
 
 def structure_from_json(saved: dict[str, Any]) -> Structure:
-    own = {name: from_json(value) for name, value in saved.items()}
-    own["terms"], own["profiles"] = tuple(Term(*t) for t in own["terms"]), tuple(Profile(*p) for p in own["profiles"])
-    own["frailty"] = own["frailty"] and Frailty(*own["frailty"])
-    return Structure(**own)
+    fields = {name: from_json(value) for name, value in saved.items()}
+    fields["terms"], fields["profiles"] = (
+        tuple(Term(*t) for t in fields["terms"]),
+        tuple(Profile(*p) for p in fields["profiles"]),
+    )
+    fields["frailty"] = fields["frailty"] and Frailty(*fields["frailty"])
+    return Structure(**fields)
 
 
 def estimate_to_json(estimate: Estimate) -> list[Any]:
@@ -51,26 +54,38 @@ def posteriors_to_record(stored: Sequence[Stored]) -> Record:
         for _, saved in stored
     ]
     settings = {
-        "shapes": {name: [own[name].shape for own in arrays] for name in arrays[0]},
+        "shapes": {name: [stored[name].shape for stored in arrays] for name in arrays[0]},
         "states": [to_json(states) for states, _ in stored],
         "sizes": [[*saved.design[:2], saved.n_rates, saved.concentration] for _, saved in stored],
     }
     return Record(
-        "posteriors", {name: np.concatenate([own[name].ravel() for own in arrays]) for name in arrays[0]}, settings
+        "posteriors",
+        {name: np.concatenate([stored[name].ravel() for stored in arrays]) for name in arrays[0]},
+        settings,
     )
 
 
 def posteriors_from_record(record: Record) -> list[Stored]:
     stored = []
-    for own, (n_additive, n_parameters, n_rates, concentration) in zip(
+    for label_arrays, (n_additive, n_parameters, n_rates, concentration) in zip(
         split_by_label(record), record.settings["sizes"], strict=True
     ):
-        design = Design(n_additive, n_parameters, *(own[name] for name in Design._fields[2:]))
-        beliefs = own["prior_count"], own["prior_duration"], Inequalities(*(own[name] for name in INEQUALITIES))
+        design = Design(n_additive, n_parameters, *(label_arrays[name] for name in Design._fields[2:]))
+        beliefs = (
+            label_arrays["prior_count"],
+            label_arrays["prior_duration"],
+            Inequalities(*(label_arrays[name] for name in INEQUALITIES)),
+        )
         stored.append(
             (
-                own["states"],
-                Posterior(design, *beliefs, n_rates, concentration, own["start"] if len(own["start"]) else None),
+                label_arrays["states"],
+                Posterior(
+                    design,
+                    *beliefs,
+                    n_rates,
+                    concentration,
+                    label_arrays["start"] if len(label_arrays["start"]) else None,
+                ),
             )
         )
     return stored

@@ -95,23 +95,23 @@ def rate_table(models: Sequence[LabelModel]) -> pd.DataFrame:
     """One row per label and rate: its data, its prior, and its MAP, posterior mean and 90% interval."""
     columns = []
     for model in models:
-        own, (count, duration), posterior = slice(model.n_rates), model.counts_and_durations, model.posterior
+        rates, (count, duration), posterior = slice(model.n_rates), model.counts_and_durations, model.posterior
         columns.append(
             {
                 "effect": [model.effect] * model.n_rates,
                 "state": np.fromiter(model.rate_names, object),
                 "count": np.rint(count).astype(np.int64),
                 "duration": duration,
-                "map": posterior.map[own],
-                "mean": model.mean[own],
-                "lower": model.interval[0, own],
-                "upper": model.interval[1, own],
+                "map": posterior.map[rates],
+                "mean": model.mean[rates],
+                "lower": model.interval[0, rates],
+                "upper": model.interval[1, rates],
                 "prior_only": duration == 0,
-                "prior_count": posterior.shape[own],
-                "prior_duration": posterior.rate[own],
+                "prior_count": posterior.shape[rates],
+                "prior_duration": posterior.rate[rates],
             }
         )
-    joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
+    joined = {name: np.concatenate([table[name] for table in columns]) for name in columns[0]}
     return pd.DataFrame({**joined, "state": pd.Series(joined["state"], dtype=object)})
 
 

@@ -53,7 +53,8 @@ def to_record(fit: GEMFit) -> Record:
         "forms": fit.forms.tolist(),
         "estimates": [estimate_to_json(model.estimate) for model in models],
         "alternatives": [
-            [[share, structure_to_json(own)] for share, own in each] for each in average.alternatives.values()
+            [[share, structure_to_json(structure)] for share, structure in each]
+            for each in average.alternatives.values()
         ],
     }
     arrays = {name: getattr(fit, name).to_numpy() for name in _MATRICES}
@@ -88,7 +89,9 @@ def from_record(record: Record, *, summary: Summary | None = None, prior: Prior 
     if "posteriors" in record.children:
         stored = posteriors_from_record(record.children["posteriors"])
         models = [replace(model, stored=saved) for model, saved in zip(models, stored, strict=True)]
-    alternatives = [[(share, structure_from_json(own)) for share, own in each] for each in saved["alternatives"]]
+    alternatives = [
+        [(share, structure_from_json(structure)) for share, structure in each] for each in saved["alternatives"]
+    ]
     fit = GEMFit(
         **{name: frame_from_record(record.children[name]) for name in _TABLES},
         **{name: by_pair(log.labels, arrays[name]) for name in _MATRICES},

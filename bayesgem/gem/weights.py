@@ -79,8 +79,8 @@ def choose_weight(
     with progress_bar(len(parts) * len(candidates), "choosing a weight", progress) as bar:
         for held_out in parts:
             train, test = log.select(sorted(set(log.streams) - set(held_out))), log.select(held_out)
-            for at, own in enumerate(weighted):
-                totals[at] += fit_gem(train, knowledge=own, seed=seed, progress=False, **options).log_likelihood(test)
+            for at, share in enumerate(weighted):
+                totals[at] += fit_gem(train, knowledge=share, seed=seed, progress=False, **options).log_likelihood(test)
                 bar.update()
     best = int(np.argmax(totals >= totals.max() - 1e-9))
     return WeightChoice(

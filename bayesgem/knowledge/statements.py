@@ -285,7 +285,7 @@ TYPES_BY_RELATION: dict[str, type[Statement]] = {
 
 
 def _values(statement: Any) -> dict[str, Any]:
-    return {own.name: getattr(statement, own.name) for own in fields(statement)}
+    return {field.name: getattr(statement, field.name) for field in fields(statement)}
 
 
 def _name(value: object, what: str) -> str:

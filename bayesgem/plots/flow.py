@@ -84,17 +84,17 @@ def _place(
     before = np.append(sizes[:, 1] + _CLEARANCE, np.full(n_bends, max(_LANE, 0.6 * note[1]))) / 2
     after = before + np.append(beside, np.zeros(n_bends))
     rows = [np.flatnonzero(layer == at)[np.argsort(across[layer == at])] for at in range(layer.max() + 1)]
-    pull = np.eye(len(layer)) * 1e-3
+    stiffness = np.eye(len(layer)) * 1e-3
     for a, b in steps:
-        pull[a, b] = pull[b, a] = 1 + 5 * (a >= n and b >= n)  # Long links are kept straighter.
+        stiffness[a, b] = stiffness[b, a] = 1 + 5 * (a >= n and b >= n)  # Long links are kept straighter.
     spacing = [np.append(0, np.cumsum(after[row[:-1]] + before[row[1:]])) for row in rows]
     for row, least in zip(rows, spacing, strict=True):
         across[row] = least - least.mean()
     for _ in range(_SWEEPS):
         for row, least in zip(rows, spacing, strict=True):
             # The places nearest to the neighbours' that keep the order and the distances.
-            weights = pull[row].sum(axis=1)
-            across[row] = least + isotonic_regression(pull[row] @ across / weights - least, weights=weights).x
+            weights = stiffness[row].sum(axis=1)
+            across[row] = least + isotonic_regression(stiffness[row] @ across / weights - least, weights=weights).x
     across -= (across - before).min()
 
     depths, gaps = np.zeros(len(rows)), np.full(len(rows), _GAP + 1.3 * note[0])

@@ -103,7 +103,7 @@ def _curve(shape: str, cause: str, scale: float, size: float, rng: np.random.Gen
     cuts = 4 * scale * steps if shape == "fading" else scale * (rng.uniform(2, 4) + steps)
     height = np.exp(-4 * middle) if shape == "fading" else np.sin(np.pi * middle)
     height *= size / (height @ np.diff(cuts))
-    return {Term("trigger", cause, *own): rate for own, rate in zip(pairwise(cuts.tolist()), height, strict=True)}
+    return {Term("trigger", cause, *piece): rate for piece, rate in zip(pairwise(cuts.tolist()), height, strict=True)}
 
 
 def _profiles(duration: float, rng: np.random.Generator) -> dict[Profile, np.ndarray]:

@@ -119,7 +119,7 @@ class EventModel:
 
 
 def _proximal_states(parents: Parents) -> Iterator[tuple[str, ...]]:
-    choices = [["", *level_names(name, own)] for name, own in windows_by_parent(parents).items()]
+    choices = [["", *level_names(name, lengths)] for name, lengths in windows_by_parent(parents).items()]
     return (tuple(sorted(filter(None, choice))) for choice in itertools.product(*choices))
 
 
@@ -281,7 +281,7 @@ def events(
         _table("rhythm", 1.0 if rhythm is None else rhythm, n_parts, len(labels)),
         _table("activity", activity, n_streams, len(labels)),
     )
-    lowest = [min(own.values()) if isinstance(own, Mapping) else own for own in map(model.rates.get, labels)]
+    lowest = [min(rates.values()) if isinstance(rates, Mapping) else rates for rates in map(model.rates.get, labels)]
     check_size(float(lengths @ level @ (parts.mean(axis=0) * lowest)))
     cycle = None if period is None else Cycle(period, 0.0, np.arange(n_parts))
     variants = [
@@ -289,9 +289,9 @@ def events(
             Structure(label, model.windows(label), period=None if cycle is None else 1.0),
             np.zeros(1, int),
             partial(model.rate, label),
-            own[None],
+            shape[None],
         )
-        for label, own in zip(labels, parts.T[:, : n_parts * (cycle is not None)], strict=True)
+        for label, shape in zip(labels, parts.T[:, : n_parts * (cycle is not None)], strict=True)
     ]
     return draw_log(
         variants, lengths, level, np.random.default_rng(seed), summary=model.summary, cycle=cycle, resolution=resolution

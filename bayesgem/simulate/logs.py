@@ -50,7 +50,7 @@ def draw_log(
     names, none, declared = numbered("s", len(lengths)), np.zeros(0, np.int32), np.ones(len(lengths), bool)
     # Spans are closed, so a rounded one ends on its last tick.
     lengths = lengths if resolution is None else (np.ceil(lengths / resolution - 1e-6) - 1) * resolution
-    starts, labels = np.full(len(names), starts, float), tuple(own.structure.effect for own in variants)
+    starts, labels = np.full(len(names), starts, float), tuple(variant.structure.effect for variant in variants)
     spans = np.arange(len(names), dtype=np.int32), starts, starts + lengths, declared, declared
     known = pd.DataFrame() if covariates is None else covariates.set_axis(pd.Index(names))
     log = EventLog(labels, names, none, none, np.zeros(0), *spans, covariates=known)
@@ -62,7 +62,10 @@ def draw_log(
             span_end=timeline.stream_zero + np.rint(lengths / timeline.tick).astype(np.int64),
             span_stream=np.arange(len(names)),
         )
-    simulator, streams = Simulator(timeline, [[own] for own in variants], 1, summary, cycle), slice(0, len(names))
+    simulator, streams = (
+        Simulator(timeline, [[variant] for variant in variants], 1, summary, cycle),
+        slice(0, len(names)),
+    )
     cap = max(int(_TRIAL * MAX_EVENTS / len(names)), 20)
     drawn = simulator.run(streams, level[None], rng, max_events=cap)
     if drawn.capped.any():

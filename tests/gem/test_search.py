@@ -102,3 +102,11 @@ def test_the_ratio_is_not_confounded_by_another_parent():
         ["cause", "effect"]
     )
     assert edges.loc[("B", "C"), "rate_ratio"] == pytest.approx(0.5, rel=0.12)
+
+
+def test_an_intervention_reaches_a_labels_descendants_alone():
+    rates = {"A": 0.2, "B": {(): 0.1, ("A",): 1.0}, "C": {(): 0.1, ("B",): 1.0}, "D": 0.2}
+    parents = {"B": {"A": 2}, "C": {"B": 2}}
+    log = simulate.events(simulate.EventModel(parents=parents, rates=rates), duration=200)
+    average = bg.fit_gem(log, parents=parents)._average
+    assert [average.reached_by([label]) for label in "ABD"] == [set("ABC"), set("BC"), {"D"}]

@@ -50,17 +50,17 @@ def tune(
     """
     size, centre = pilot.shape[1], pilot.mean(axis=0)
     scale, shape = 0.5 * centre * (pilot / centre).var(axis=0), 1 / (pilot / centre).var(axis=0)
-    for posterior, own in zip(posteriors, columns, strict=True):
-        shape[own] = posterior.shape + posterior.likelihood.counts
+    for posterior, places in zip(posteriors, columns, strict=True):
+        shape[places] = posterior.shape + posterior.likelihood.counts
         if not posterior.is_plain_table:
             # The ridges along which parameters trade against each other are straight only on the log scale.
-            scale[own] = np.where(shape[own] >= 3, 1e4 * centre[own], scale[own])
+            scale[places] = np.where(shape[places] >= 3, 1e4 * centre[places], scale[places])
     scale = np.maximum(scale, LEAST_VALUE)
     walls = build_walls(rows, pilot, centre / np.sqrt(shape), scale, size)
     free = unsqueeze(walls, scale, pilot)
     mean, spread = free.mean(axis=0), np.diag(free.std(axis=0))
-    for posterior, own in zip(posteriors, columns, strict=True):
+    for posterior, places in zip(posteriors, columns, strict=True):
         if not posterior.is_conjugate:
-            correlation = np.atleast_2d(np.corrcoef(free[:, own].T)) + 1e-12 * np.eye(len(own))
-            spread[np.ix_(own, own)] = free[:, own].std(axis=0)[:, None] * np.linalg.cholesky(correlation)
+            correlation = np.atleast_2d(np.corrcoef(free[:, places].T)) + 1e-12 * np.eye(len(places))
+            spread[np.ix_(places, places)] = free[:, places].std(axis=0)[:, None] * np.linalg.cholesky(correlation)
     return Geometry(scale, walls, mean, spread), np.linalg.solve(spread, (free - mean).T).T

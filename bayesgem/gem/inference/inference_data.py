@@ -35,8 +35,8 @@ def cell_names(models: Sequence[LabelModel]) -> list[str]:
     # Labels with commas or bars, and delays that differ in a late digit, can make two plain names equal.
     times = Counter(names)
     return [
-        name if times[name] == 1 else f"{effect!r} | {own!r}"
-        for name, (effect, own, _) in zip(names, cells, strict=True)
+        name if times[name] == 1 else f"{effect!r} | {state!r}"
+        for name, (effect, state, _) in zip(names, cells, strict=True)
     ]
 
 
@@ -128,8 +128,11 @@ class _LogLikelihood(BackendArray):
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
         chosen, streams = [drawn[key[:2]] for drawn in self.draws], self.observed[key[2]]
         total = np.zeros((chosen[0][..., 0].size, *np.shape(streams)))
-        for posterior, own in zip(self.posteriors, chosen, strict=True):
-            values, step = own.reshape(len(total), -1), max(_BLOCK // max(len(posterior.design.duration), 1), 8)
+        for posterior, cells_chosen in zip(self.posteriors, chosen, strict=True):
+            values, step = (
+                cells_chosen.reshape(len(total), -1),
+                max(_BLOCK // max(len(posterior.design.duration), 1), 8),
+            )
             for block in (slice(first, first + step) for first in range(0, len(total), step)):
                 total[block] += posterior.stream_log_likelihood(values[block])[:, streams]
         return total.reshape((*chosen[0].shape[:-1], *np.shape(streams)))

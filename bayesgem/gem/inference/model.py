@@ -24,7 +24,7 @@ MULTIPLIERS = {"multiplier": "profile", "part_multiplier": "baseline"}
 HingeArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-class Sums(NamedTuple):
+class SparseSums(NamedTuple):
     """Sparse sums: entry k adds ``weight[k]`` times input ``source[k]`` to output ``target[k]``, which is sorted."""
 
     source: np.ndarray
@@ -44,13 +44,13 @@ class ModelData(NamedTuple):
     Attributes
     ----------
     prior_shape, prior_duration, centre, events : shape (variables,)
-    cells : Sums
+    cells : SparseSums
         From the variables' log ratios to those of the cells. `cell_count` is 1 for each.
-    spells : Sums
+    spells : SparseSums
         From the monomials' growth to each spell's, relative to its concentration plus expected events.
     spell_power : shape (spells,)
         Concentration plus events.
-    mixed : Sums
+    mixed : SparseSums
         From the variables' growth to that of the rate at each event that several share. `mixed_count` is 1 for each.
     """
 
@@ -58,13 +58,13 @@ class ModelData(NamedTuple):
     prior_duration: np.ndarray
     centre: np.ndarray
     events: np.ndarray
-    cells: Sums
+    cells: SparseSums
     cell_count: np.ndarray
     monomial_cell: np.ndarray
     monomial_rate: np.ndarray
-    spells: Sums
+    spells: SparseSums
     spell_power: np.ndarray
-    mixed: Sums
+    mixed: SparseSums
     mixed_count: np.ndarray
 
 
@@ -73,7 +73,9 @@ def event_model(
 ) -> None:
     """Gamma priors, the likelihood of the events, and a factor per statement; see docs/numpyro.md for the sites."""
     # Fresh copies, since JAX ties an array object to the precision under which it first saw it.
-    data, penalties = jax.tree.map(lambda own: np.array(own) if isinstance(own, np.ndarray) else own, (data, penalties))
+    data, penalties = jax.tree.map(
+        lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray) else leaf, (data, penalties)
+    )
     n_rates = len(data.centre) - sum(n_multipliers)
     with numpyro.plate("cell", n_rates):
         variables = jnp.asarray(
@@ -81,10 +83,11 @@ def event_model(
         )
     for (site, plate), size in zip(MULTIPLIERS.items(), n_multipliers, strict=True):
         if size:
-            own = slice(len(variables), len(variables) + size)
+            columns_of_label = slice(len(variables), len(variables) + size)
             # On the log scale the prior's mode is a multiplier of 1, so the MAP rates keep their meaning.
             prior = dist.TransformedDistribution(
-                dist.Gamma(data.prior_shape[own], data.prior_duration[own]), dist.transforms.ExpTransform().inv
+                dist.Gamma(data.prior_shape[columns_of_label], data.prior_duration[columns_of_label]),
+                dist.transforms.ExpTransform().inv,
             )
             with numpyro.plate(plate, size):
                 logs = numpyro.sample(f"log_{site}", prior)
@@ -118,8 +121,8 @@ def numpyro_model(models: Sequence[LabelModel]) -> Callable[[], None]:
     columns = [np.concatenate(blocks[at :: len(models)]) for at in range(len(models))]
     posteriors = [model.posterior for model in models]
     penalties = {
-        f"penalty[{model.effect}]{suffix}": (own[hinges.columns], hinges.coefficients, hinges.constant)
-        for model, own in zip(models, columns, strict=True)
+        f"penalty[{model.effect}]{suffix}": (places[hinges.columns], hinges.coefficients, hinges.constant)
+        for model, places in zip(models, columns, strict=True)
         for suffix, hinges in _penalties(model.posterior).items()
     }
     constant = sum(posterior.likelihood.at(posterior.centre).log_likelihood for posterior in posteriors)
@@ -131,7 +134,7 @@ def model_data(
     posteriors: Sequence[Posterior], columns: Sequence[np.ndarray], centres: Sequence[np.ndarray]
 ) -> ModelData:
     """Join the labels, each of which has some `columns` among the variables."""
-    parts = [_label_data(*own) for own in zip(posteriors, columns, centres, strict=True)]
+    parts = [_label_data(*arguments) for arguments in zip(posteriors, columns, centres, strict=True)]
     order = np.argsort(np.concatenate(columns))
     n_cells, n_monomials, n_spells, n_mixed = (
         running(np.array([len(getattr(part, name)) for part in parts]))
@@ -141,7 +144,9 @@ def model_data(
         part._replace(
             cells=part.cells._replace(target=part.cells.target + n_cells[at]),
             monomial_cell=part.monomial_cell + n_cells[at],
-            spells=Sums(part.spells.source + n_monomials[at], part.spells.target + n_spells[at], part.spells.weight),
+            spells=SparseSums(
+                part.spells.source + n_monomials[at], part.spells.target + n_spells[at], part.spells.weight
+            ),
             mixed=part.mixed._replace(target=part.mixed.target + n_mixed[at]),
         )
         for at, part in enumerate(parts)
@@ -172,13 +177,13 @@ def _label_data(posterior: Posterior, columns: np.ndarray, centre: np.ndarray) -
     shares = design.mixed_weight * centre[design.mixed_rate] / evaluate(design, centre)[2][event]
     return ModelData(
         *(posterior.shape, posterior.rate, centre, posterior.likelihood.counts),
-        cells=Sums(columns[design.cell_factor], owners(design.cell_offset), np.ones(len(design.cell_factor))),
+        cells=SparseSums(columns[design.cell_factor], owners(design.cell_offset), np.ones(len(design.cell_factor))),
         cell_count=np.ones(len(design.cell_offset) - 1),
         monomial_cell=design.monomial_cell,
         monomial_rate=columns[design.monomial_rate],
-        spells=Sums(source, spell, amount / (a + expected)[spell]),
+        spells=SparseSums(source, spell, amount / (a + expected)[spell]),
         spell_power=a + count,
-        mixed=Sums(columns[design.mixed_rate], event, shares),
+        mixed=SparseSums(columns[design.mixed_rate], event, shares),
         mixed_count=np.ones(len(design.mixed_block)),
     )
 

@@ -13,7 +13,7 @@ import optax
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 
 from bayesgem.gem.inference.geometry import Geometry, constrain, tune
-from bayesgem.gem.inference.model import HingeArrays, ModelData, Sums, event_model, model_data
+from bayesgem.gem.inference.model import HingeArrays, ModelData, SparseSums, event_model, model_data
 from bayesgem.gem.inference.padding import pack_rows, padded, round_up
 from bayesgem.gem.model.gibbs import sampler
 from bayesgem.gem.model.posterior import Posterior
@@ -58,7 +58,7 @@ def run_nuts(posteriors: Sequence[Posterior], draws: int, chains: int, rng: np.r
             variables, stats = jax.device_get(_nuts(batch, starts, acceptance, rng.integers(2**31), draws))
         if not stats["diverging"].any():
             break
-    return Run([variables[..., own] for own in columns], stats)
+    return Run([variables[..., places] for places in columns], stats)
 
 
 def run_svi(posteriors: Sequence[Posterior], draws: int, chains: int, rng: np.random.Generator) -> Run:
@@ -68,7 +68,7 @@ def run_svi(posteriors: Sequence[Posterior], draws: int, chains: int, rng: np.ra
         variables, losses = jax.device_get(_svi(batch, noise, rng.integers(2**31)))
     earlier, later = np.split(losses[_SVI_STEPS // 2 :], 2)
     settled = earlier.mean() - later.mean() < 0.1 + 4 * np.sqrt((earlier.var() + later.var()) / len(later))
-    return Run([variables.reshape(chains, draws, -1)[..., own] for own in columns], {}, bool(settled))
+    return Run([variables.reshape(chains, draws, -1)[..., places] for places in columns], {}, bool(settled))
 
 
 def _on_the_cpu() -> Any:
@@ -94,7 +94,7 @@ def _nuts(
         mcmc = MCMC(nuts, num_warmup=_WARM_UP, num_samples=draws, progress_bar=False)
         mcmc.run(key, init_params={"position": start}, extra_fields=tuple(_STATS.values()))
         positions, fields = mcmc.get_samples()["position"], mcmc.get_extra_fields()
-        variables = jax.lax.map(lambda own: constrain(batch.geometry, own)[0], positions, batch_size=min(draws, 250))
+        variables = jax.lax.map(lambda draw: constrain(batch.geometry, draw)[0], positions, batch_size=min(draws, 250))
         return variables, {name: fields[field] for name, field in _STATS.items()}
 
     return jax.vmap(chain)(starts, jax.random.split(jax.random.key(seed), len(starts)))
@@ -124,8 +124,8 @@ def _prepare(posteriors: Sequence[Posterior], rng: np.random.Generator) -> tuple
         np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]),
     )
     rows = [
-        ({int(own[at]): a for at, a in zip(named, coefficients, strict=True) if a}, constant)
-        for hinges, own in zip((posterior.inequalities.hinges for posterior in posteriors), columns, strict=True)
+        ({int(places[at]): a for at, a in zip(named, coefficients, strict=True) if a}, constant)
+        for hinges, places in zip((posterior.inequalities.hinges for posterior in posteriors), columns, strict=True)
         for named, coefficients, constant in zip(hinges.columns, hinges.coefficients, hinges.constant, strict=True)
     ]
     padding = rng.gamma(_PADDING_SHAPE, 1 / _PADDING_SHAPE, (n_draws, size - sum(sizes)))
@@ -135,9 +135,11 @@ def _prepare(posteriors: Sequence[Posterior], rng: np.random.Generator) -> tuple
 
 
 def _padded(data: ModelData, size: int) -> ModelData:
-    def sums(own: Sums, n_outputs: int, least: int) -> Sums:
-        length = round_up(len(own.source), least) if len(own.source) else 0
-        return Sums(padded(own.source, length), padded(own.target, length, n_outputs - 1), padded(own.weight, length))
+    def sums(given: SparseSums, n_outputs: int, least: int) -> SparseSums:
+        length = round_up(len(given.source), least) if len(given.source) else 0
+        return SparseSums(
+            padded(given.source, length), padded(given.target, length, n_outputs - 1), padded(given.weight, length)
+        )
 
     n_cells, n_monomials, n_spells = (
         round_up(len(values), size) for values in (data.cell_count, data.monomial_cell, data.spell_power)

@@ -49,8 +49,8 @@ def sample(
     rng, posterior, prior, runs = np.random.default_rng(seed), [], [], []
     tasks = zip(models, rng.spawn(len(models)), strict=True)
     with progress_bar(len(models) * (1 if method == "auto" else 2), "sampling", progress) as bar:
-        for own, before in run_tasks(partial(_draw, draws, chains, method == "auto"), tasks, None, is_large=True):
-            posterior += own
+        for drawn, before in run_tasks(partial(_draw, draws, chains, method == "auto"), tasks, None, is_large=True):
+            posterior += drawn
             prior.append(before)
             bar.update()
         for batch in _batches(models) if method != "auto" else ():
@@ -91,7 +91,7 @@ def _needs_a_chain(model: LabelModel) -> bool:
 def _batches(models: Sequence[LabelModel]) -> Iterator[list[LabelModel]]:
     batch: list[LabelModel] = []
     for model in models:
-        if batch and sum(sum(own.sizes) for own in (*batch, model)) > _BATCH:
+        if batch and sum(sum(member.sizes) for member in (*batch, model)) > _BATCH:
             yield batch
             batch = []
         batch.append(model)

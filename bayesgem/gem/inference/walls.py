@@ -68,17 +68,17 @@ def squeeze(walls: Walls, scale: np.ndarray, free: jax.Array) -> tuple[jax.Array
     """
     if len(walls.constant) == 0:
         return free, 0.0
-    own = free.at[walls.variable].get(mode="fill", fill_value=0.0)
+    held = free.at[walls.variable].get(mode="fill", fill_value=0.0)
 
     def one_pass(coordinate: jax.Array) -> tuple[jax.Array, _Places]:
         places = _places(walls, scale * jax.nn.softplus(coordinate) ** 2, jnp)
-        return free.at[walls.variable].set(_warp(own, places, walls.softness, jnp), mode="drop"), places
+        return free.at[walls.variable].set(_warp(held, places, walls.softness, jnp), mode="drop"), places
 
     # A chain of walls is about as long as a variable has walls.
     n_passes = walls.table.shape[2]
     coordinate, _ = jax.lax.scan(lambda before, _: (one_pass(before)[0], None), free, length=n_passes - 1)
     coordinate, (low, high, squeeze_low, squeeze_high) = one_pass(coordinate)
-    under, over = jax.nn.softplus((low - own) / walls.softness), jax.nn.softplus((own - high) / walls.softness)
+    under, over = jax.nn.softplus((low - held) / walls.softness), jax.nn.softplus((held - high) / walls.softness)
     # Written as a sum of positive terms, because the slope may be far below the rounding error of 1.
     between = -jnp.exp(-under - over) * jnp.expm1((low - high) / walls.softness)
     return coordinate, jnp.log(between - squeeze_low * jnp.expm1(-under) - squeeze_high * jnp.expm1(-over)).sum()

@@ -1,6 +1,6 @@
 """The models of all labels, with the other structures that the posterior gives weight to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,3 +33,14 @@ class ModelAverage:
             rest = 1 - sum(share for share, _ in others)
             found[label] = [(rest, model), *others] if rest > 1e-9 else others
         return found
+
+    def reached_by(self, labels: Iterable[str]) -> set[str]:
+        """Some labels and their descendants in any model. Every label has a say in which one was the latest."""
+        reached, size = set(labels), 0
+        while size < (size := len(reached)):
+            for label, models in self.weighted.items():
+                for _, model in models:
+                    is_sequel = any(term.kind == "sequel" for term in model.structure.terms)
+                    if is_sequel or not reached.isdisjoint(model.structure.causes):
+                        reached.add(label)
+        return reached

@@ -59,7 +59,7 @@ def table_design(count: np.ndarray, duration: np.ndarray, where: np.ndarray | No
     none = np.zeros(len(count), np.int64)
     (stream, state, part), none = (none, np.arange(len(count)), none) if where is None else where, none[:0]
     n_streams, n_states, n_parts = (1, len(count), 1) if where is None else sizes
-    rate_of, cell_of = (own.astype(np.int32) for own in np.divmod(np.arange(n_states * n_parts), n_parts))
+    rate_of, cell_of = (index.astype(np.int32) for index in np.divmod(np.arange(n_states * n_parts), n_parts))
     factors = np.arange(n_parts * (n_parts > 1), dtype=np.int32) + n_states
     cells = np.arange(n_parts + 1) * (n_parts > 1), factors, cell_of, rate_of
     entries = np.searchsorted(stream, np.arange(n_streams + 1)), (state * n_parts + part % n_parts).astype(np.int32)

@@ -164,7 +164,7 @@ def _add_dependence(
     room: np.ndarray,
     correction: np.ndarray,
 ) -> None:
-    shift, pull, explained = room[0], room[1], room[2:]
+    shift, covariance, explained = room[0], room[1], room[2:]
     for number in range(len(offset) - 1):
         rows, size = by_component[offset[number] : offset[number + 1]], 0
         if len(rows) < 2:
@@ -180,26 +180,26 @@ def _add_dependence(
             for row in rows:
                 if not (live[item, row] and math.isfinite(score[item, row])):
                     continue
-                # `pull` is the covariance of the rates with this slack, given the hinges taken so far.
+                # `covariance` is that of the rates with this slack, given the hinges taken so far.
                 for other in range(size):
-                    pull[other] = 0.0
+                    covariance[other] = 0.0
                 alone = moved = spread = 0.0
                 for term in range(columns.shape[1]):
                     state, coefficient = columns[row, term], coefficients[row, term]
                     alone += coefficient**2 * variance[item, state]
                     moved += coefficient * shift[place[state]]
-                    pull[place[state]] += coefficient * variance[item, state]
+                    covariance[place[state]] += coefficient * variance[item, state]
                     for other in range(size):
-                        pull[other] -= coefficient * explained[place[state], other]
+                        covariance[other] -= coefficient * explained[place[state], other]
                 for term in range(columns.shape[1]):
-                    spread += coefficients[row, term] * pull[place[columns[row, term]]]
+                    spread += coefficients[row, term] * covariance[place[columns[row, term]]]
                 mean = score[item, row] * math.sqrt(alone)
                 log_factor, slope, curvature = _gaussian_hinge(mean + moved, max(spread, 1e-12 * alone))
                 correction[item] += log_factor - _gaussian_hinge(mean, alone)[0]
                 for first in range(size):
-                    shift[first] += slope * pull[first]
-                    for second in range(size if pull[first] != 0 else 0):
-                        explained[first, second] += curvature * pull[first] * pull[second]
+                    shift[first] += slope * covariance[first]
+                    for second in range(size if covariance[first] != 0 else 0):
+                        explained[first, second] += curvature * covariance[first] * covariance[second]
 
 
 @loop

@@ -74,14 +74,14 @@ def _smooth(
             events, exposure, opens[first], opens_last[first] = 0, 0.0, 1.0, 1.0
             for block in range(first, first + size):
                 events, exposure = events + int(count[block]), exposure + expected[block]
-            total[stream], own = -exposure, 1.0
+            total[stream], log_mass = -exposure, 1.0
             if a > 0:
                 if events > 1 and rising[events] == 0:
                     rising[events] = math.lgamma(a + events) - log_gamma - events * log_a
                 total[stream] = rising[events] - (a + events) * math.log1p(exposure / a)
-                own = (a + events) / (a + exposure)
+                log_mass = (a + events) / (a + exposure)
             for block in range(first, first + size):
-                mean[block] = own
+                mean[block] = log_mass
             continue
         # `chance` is that of each start of the spell that ends with some block, given the blocks up to that one.
         forward[0] = -leave
@@ -91,8 +91,10 @@ def _smooth(
                 events, exposure = events + int(count[first + start]), exposure + expected[first + start]
                 if events > 1 and rising[events] == 0:
                     rising[events] = math.lgamma(a + events) - log_gamma - events * log_a
-                own = rising[events] - (a + events) * (math.log(a + exposure) - log_a) + (last - start) * stay + leave
-                chance[last, start], level[last, start] = forward[start] + own, (a + events) / (a + exposure)
+                log_mass = (
+                    rising[events] - (a + events) * (math.log(a + exposure) - log_a) + (last - start) * stay + leave
+                )
+                chance[last, start], level[last, start] = forward[start] + log_mass, (a + events) / (a + exposure)
                 top = max(top, chance[last, start])
             for start in range(last + 1):
                 chance[last, start] = math.exp(chance[last, start] - top) if chance[last, start] > top - 40 else 0.0
@@ -102,9 +104,9 @@ def _smooth(
         for last in range(size - 1, -1, -1):
             closes, running = (opens[first + last + 1] if last < size - 1 else 1.0) / chance[last, last + 1], 0.0
             for start in range(last + 1):
-                own = closes * chance[last, start]
-                running += own * level[last, start]
-                opens[first + start] += own
+                log_mass = closes * chance[last, start]
+                running += log_mass * level[last, start]
+                opens[first + start] += log_mass
                 mean[first + start] += running
                 if last == size - 1:
-                    opens_last[first + start] = own
+                    opens_last[first + start] = log_mass

@@ -60,7 +60,7 @@ def sampler(posterior: Posterior, stride: int = 1) -> Callable[[int, np.random.G
 
     def draw(size: int, rng: np.random.Generator) -> np.ndarray:
         draws = np.empty((_BURN_IN * stride + size, len(start)))
-        kernel.run_chain(*setup, kernel.Room(*map(np.empty, shapes)), start.copy(), stride, rng, draws)
+        kernel.run_chain(*setup, kernel.Workspace(*map(np.empty, shapes)), start.copy(), stride, rng, draws)
         return draws[-size:]
 
     return draw

@@ -46,7 +46,7 @@ class Ridges(NamedTuple):
     coordinates: np.ndarray
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """What the chain works in. Where there are two rows, the second is for a proposal."""
 
     by_parameter: np.ndarray  # (4, parameters)
@@ -63,7 +63,7 @@ def run_chain(
     target: Conditionals,
     moves: Moves,
     ridges: Ridges,
-    room: Room,
+    room: Workspace,
     values: np.ndarray,
     stride: int,
     rng: np.random.Generator,
@@ -86,16 +86,16 @@ def run_chain(
         if is_sliding:
             change = _propose(ridges, values, rng, shift, trial)
         for at in range(1 + is_sliding):
-            own = trial if at else values
-            multiply_rows(design.cell_offset, design.cell_factor, own, room.by_cell[at])
-            sum_rows(offset, source, weight, own, room.sums[at])
+            current = trial if at else values
+            multiply_rows(design.cell_offset, design.cell_factor, current, room.by_cell[at])
+            sum_rows(offset, source, weight, current, room.sums[at])
             for hinge in range(len(target.constant)):
                 room.slack[at, hinge] = target.constant[hinge]
                 for term in range(target.columns.shape[1]):
-                    room.slack[at, hinge] += target.coefficients[hinge, term] * own[target.columns[hinge, term]]
+                    room.slack[at, hinge] += target.coefficients[hinge, term] * current[target.columns[hinge, term]]
             if is_full:
                 for index in range(len(products)):
-                    products[index] = room.by_cell[at, np.uint32(cell_of[index])] * own[np.uint32(rate_of[index])]
+                    products[index] = room.by_cell[at, np.uint32(cell_of[index])] * current[np.uint32(rate_of[index])]
                 sum_rows(design.block_offset, design.monomial, design.duration, products, room.expected[at])
         if is_sliding and change + _gain(target, room, values, trial, shift) > -rng.standard_exponential():
             row = 1
@@ -166,7 +166,7 @@ def _propose(
 
 
 @inner
-def _gain(target: Conditionals, room: Room, values: np.ndarray, trial: np.ndarray, shift: np.ndarray) -> float:
+def _gain(target: Conditionals, room: Workspace, values: np.ndarray, trial: np.ndarray, shift: np.ndarray) -> float:
     """What the log posterior gains by a proposal, with all latent variables integrated out."""
     a, change, ratio = target.concentration, 0.0, 1.0
     for column in range(len(values)):
@@ -189,8 +189,8 @@ def _gain(target: Conditionals, room: Room, values: np.ndarray, trial: np.ndarra
 def _extra_penalty(slack: np.ndarray, moves: Moves, move: int, distance: float) -> float:
     extra = 0.0
     for index in range(moves.hinge_offset[move], moves.hinge_offset[move + 1]):
-        own = slack[moves.hinge[index]]
-        extra += min(own, 0.0) - min(own + moves.slope[index] * distance, 0.0)
+        hinge_slack = slack[moves.hinge[index]]
+        extra += min(hinge_slack, 0.0) - min(hinge_slack + moves.slope[index] * distance, 0.0)
     return extra
 
 

@@ -49,11 +49,11 @@ class Likelihood:
         """The part of the log-likelihood that the multipliers enter, and their posterior with `activity` included."""
         activity = self.activity
         scaled = expected if activity is None else expected * activity
-        own = smooth(self.frailty, self.block_counts, scaled, self.design.stream_offset)
+        smoothed_blocks = smooth(self.frailty, self.block_counts, scaled, self.design.stream_offset)
         if activity is None:
-            return float(own.log_likelihood.sum()), own
-        total = own.log_likelihood.sum() + self.block_counts @ np.log(activity)
-        return float(total), own._replace(mean=own.mean * activity)
+            return float(smoothed_blocks.log_likelihood.sum()), smoothed_blocks
+        total = smoothed_blocks.log_likelihood.sum() + self.block_counts @ np.log(activity)
+        return float(total), smoothed_blocks._replace(mean=smoothed_blocks.mean * activity)
 
     def at(self, values: np.ndarray) -> "Point":
         expected, products, sums = evaluate(self.design, values)
@@ -136,8 +136,8 @@ class Mode:
     def draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Normal logarithms, in which each one's deviation from what the others predict is skewed as a Gamma's."""
         noise, spread = rng.standard_normal((size, len(self.root))), np.linalg.norm(self.root, axis=1)
-        own = noise @ self.root.T / spread
-        skew = np.column_stack([np.interp(z, _SCORES, known) for z, known in zip(own.T, self._skews, strict=True)])
+        scores = noise @ self.root.T / spread
+        skew = np.column_stack([np.interp(z, _SCORES, known) for z, known in zip(scores.T, self._skews, strict=True)])
         return self.point.values * np.exp(solve_triangular(self.root, noise.T, trans="T", lower=True).T + skew)
 
     @cached_property
@@ -262,12 +262,12 @@ def _differentiate(
     for block in range(len(multiplier)):
         row = np.uint64(spell[block] if len(spell) else 0)
         for entry in range(np.uint64(block_offset[block]), np.uint64(block_offset[block + 1])):
-            own = np.uint32(monomial[entry])
-            amount = multiplier[block] * duration[entry] * products[own]
-            mass[own] += amount
+            product = np.uint32(monomial[entry])
+            amount = multiplier[block] * duration[entry] * products[product]
+            mass[product] += amount
             if len(spell):
-                by_spell[row, np.uint32(rate_of[own])] += amount
-                by_cell[np.uint32(cell_of[own])] += amount
+                by_spell[row, np.uint32(rate_of[product])] += amount
+                by_cell[np.uint32(cell_of[product])] += amount
         if len(spell) and (block + 1 == len(spell) or spell[block + 1] != spell[block]):
             for entry in range(np.uint64(opening), np.uint64(block_offset[block + 1])):
                 cell = np.uint32(cell_of[np.uint32(monomial[entry])])

@@ -107,7 +107,7 @@ class EventHistory:
     def merged(self) -> Onsets:
         labels = self.timeline.labels
         onsets, _, factor = (
-            np.concatenate(own) for own in zip(*(self.origins("factor", at) for at in labels), strict=True)
+            np.concatenate(parts) for parts in zip(*(self.origins("factor", at) for at in labels), strict=True)
         )
         sequel, order = (
             np.concatenate([self.origins("sequel", at)[2] for at in labels]),
@@ -132,8 +132,8 @@ class EventHistory:
         """
         for (kind, cause), terms in structure.curves.items():
             bounds = [term[2:] for term in terms]
-            for own in [[each] for each in bounds] if kind == "trigger" else [bounds]:
-                yield self.acting(kind, cause), own, True
+            for curve in [[each] for each in bounds] if kind == "trigger" else [bounds]:
+                yield self.acting(kind, cause), curve, True
         for profile in structure.profiles:
             if profile.kind == "covariate":
                 level, origins = profile.levels_in(self.timeline.log.covariates), self.origins(*profile[:2])
@@ -177,10 +177,10 @@ class RatePath:
             none,
             states.state[is_last],
         )
-        bounds, first = timeline.ticks_in([own for _, bounds, _ in groups for own in bounds]), 0
+        bounds, first = timeline.ticks_in([piece for _, bounds, _ in groups for piece in bounds]), 0
         for (origins, _, _), n_pieces in zip(groups, sizes, strict=True):
-            own = bounds[first : first + n_pieces]
-            size = add_changes(*origins, own, n_states + first, none, tick, changes[0], changes[1], size)
+            pieces = bounds[first : first + n_pieces]
+            size = add_changes(*origins, pieces, n_states + first, none, tick, changes[0], changes[1], size)
             first += n_pieces
 
         keys, segments, places = _keys(none + 1), np.empty((3, size), np.int64), np.empty((2, size), np.int32)
@@ -240,7 +240,7 @@ class RatePath:
         n_parts, (offset, factor) = clock.cycle.n_parts, self._cells
         marks, found = self.event_segment * n_parts + self.event_part, []
         for first in range(0, size or 1, _CHUNK):
-            path = Path(*(own[first : first + _CHUNK] for own in vars(self.path).values()))
+            path = Path(*(column[first : first + _CHUNK] for column in vars(self.path).values()))
             ticks = clock.ticks_by_part(path, np.arange(len(path.end)), len(path.end), np.ones(len(path.end))).ravel()
             is_kept = ticks > 0
             is_kept[marks[slice(*np.searchsorted(self.event_segment, [first, first + _CHUNK]))] - first * n_parts] = (

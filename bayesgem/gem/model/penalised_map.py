@@ -75,10 +75,10 @@ def _interior_point(
 ) -> tuple[np.ndarray, bool]:
     """Solve the optimality conditions of a batch of problems by primal-dual path following.
 
-    With ``pull`` in [0, 1] for each hinge, the conditions are::
+    With ``multiplier`` in [0, 1] for each hinge, the conditions are::
 
-        exposure = duration - matrix.T @ pull           rate * exposure = count
-        surplus - shortfall = matrix @ rate + constant  surplus * pull = 0,  shortfall * (1 - pull) = 0
+        exposure = duration - matrix.T @ multiplier           rate * exposure = count
+        surplus - shortfall = matrix @ rate + constant  surplus * multiplier = 0,  shortfall * (1 - multiplier) = 0
 
     with every variable at least 0. Treating rate and exposure as separate unknowns is what makes states without
     events safe: there the dual alone does not determine the rate.
@@ -92,7 +92,7 @@ def _interior_point(
     start = (count.sum(axis=1, keepdims=True) + 1) / longest + np.max(np.abs(constant) / size.max(axis=1))
     barrier = np.maximum(start * longest, (start * size.sum(axis=1) + np.abs(constant)).max(axis=1, keepdims=True))
 
-    # Columns of `primal`: rate, surplus, shortfall. Columns of `dual`: exposure, pull, 1 - pull.
+    # Columns of `primal`: rate, surplus, shortfall. Columns of `dual`: exposure, multiplier, 1 - multiplier.
     parts = [n_states, n_states + n_hinges]
     target = np.hstack([count, np.zeros((n_items, 2 * n_hinges))])
     primal = np.hstack([np.repeat(start, n_states, axis=1), np.repeat(2 * barrier, 2 * n_hinges, axis=1)])
@@ -101,30 +101,36 @@ def _interior_point(
     system[:, n_states:, :n_states], system[:, :n_states, n_states:] = matrix, -matrix.T
     diagonal = np.arange(parts[1])
     for _ in range(_MAX_ITERATIONS):
-        (rate, surplus, shortfall), (exposure, pull, release) = np.hsplit(primal, parts), np.hsplit(dual, parts)
-        dual_error = duration - pull @ matrix - exposure
+        (rate, surplus, shortfall), (exposure, multiplier, release) = np.hsplit(primal, parts), np.hsplit(dual, parts)
+        dual_error = duration - multiplier @ matrix - exposure
         slack = rate @ matrix.T + constant
         primal_error = slack - surplus + shortfall
         magnitude = (rate + 1e-3 / longest) @ size.T + np.abs(constant)
         gap = target - primal * dual
         tight = np.abs(slack) <= _TOLERANCE * magnitude
         verified = (
-            np.all(np.abs(dual_error) <= _TOLERANCE * (duration + pull @ size), axis=1)
-            & np.all(tight | (np.maximum(slack * pull, -slack * release) <= 10 * _FINAL_BARRIER), axis=1)
+            np.all(np.abs(dual_error) <= _TOLERANCE * (duration + multiplier @ size), axis=1)
+            & np.all(tight | (np.maximum(slack * multiplier, -slack * release) <= 10 * _FINAL_BARRIER), axis=1)
             & np.all(np.abs(gap) <= _TOLERANCE * target + 10 * _FINAL_BARRIER, axis=1)
         )
         if verified.all():
             break
         rate_gap, surplus_gap, shortfall_gap = np.hsplit(gap + barrier, parts)
-        # Tight hinges that form a cycle leave their pulls undetermined; the last term damps that direction.
-        give = surplus / pull + shortfall / release + 1e-12 * magnitude
+        # Tight hinges that form a cycle leave their multipliers undetermined; the last term damps that direction.
+        give = surplus / multiplier + shortfall / release + 1e-12 * magnitude
         system[:, diagonal, diagonal] = np.hstack([exposure / rate, give])
-        right = np.hstack([rate_gap / rate - dual_error, surplus_gap / pull - shortfall_gap / release - primal_error])
-        rate_step, pull_step = np.hsplit(_solve_scaled(system, right), [n_states])
-        primal_step = np.hstack(
-            [rate_step, (surplus_gap - surplus * pull_step) / pull, (shortfall_gap + shortfall * pull_step) / release]
+        right = np.hstack(
+            [rate_gap / rate - dual_error, surplus_gap / multiplier - shortfall_gap / release - primal_error]
         )
-        dual_step = np.hstack([(rate_gap - exposure * rate_step) / rate, pull_step, -pull_step])
+        rate_step, multiplier_step = np.hsplit(_solve_scaled(system, right), [n_states])
+        primal_step = np.hstack(
+            [
+                rate_step,
+                (surplus_gap - surplus * multiplier_step) / multiplier,
+                (shortfall_gap + shortfall * multiplier_step) / release,
+            ]
+        )
+        dual_step = np.hstack([(rate_gap - exposure * rate_step) / rate, multiplier_step, -multiplier_step])
         steepest = np.maximum(-primal_step / primal, -dual_step / dual).max(axis=1, keepdims=True)
         length = ~verified[:, None] * 0.95 / np.maximum(steepest, 0.95)
         primal, dual = primal + length * primal_step, dual + length * dual_step

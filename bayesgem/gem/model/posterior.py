@@ -138,11 +138,13 @@ class Posterior:
 
     def _conditional_mode(self, shape: np.ndarray, values: np.ndarray | None, steps: int) -> np.ndarray:
         """Set a table's rates to their exact optimum given the multipliers, in turn with the streams' own."""
-        own, counts = slice(self.n_rates), self.likelihood.counts
+        rates, counts = slice(self.n_rates), self.likelihood.counts
         if self.is_plain_table:
             return penalised_map(shape + counts, self.rate + self.likelihood.durations, self.inequalities).rate
         values = self.shape / self.rate if values is None else values.copy()
         for _ in range(steps if self.n_rates == self.design.n_additive and not self.design.mixed_block.size else 0):
             exposure = self._exposure(self.likelihood.at(np.maximum(values, 1e-100)))
-            values[own] = penalised_map((shape + counts)[own], (self.rate + exposure)[own], self.inequalities).rate
+            values[rates] = penalised_map(
+                (shape + counts)[rates], (self.rate + exposure)[rates], self.inequalities
+            ).rate
         return values

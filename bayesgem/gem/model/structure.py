@@ -112,10 +112,10 @@ class Structure:
     @cached_property
     def curves(self) -> dict[tuple[str, str], tuple[Term, ...]]:
         """The terms by kind and cause."""
-        return {key: tuple(own) for key, own in groupby(self.terms, key=lambda term: term[:2])}
+        return {key: tuple(curve) for key, curve in groupby(self.terms, key=lambda term: term[:2])}
 
     def without(self, cause: str) -> "Structure":
-        parents = tuple(own for own in self.parents if own[0] != cause)
+        parents = tuple(parent for parent in self.parents if parent[0] != cause)
         return replace(self, parents=parents, terms=tuple(term for term in self.terms if term.cause != cause))
 
     @cached_property

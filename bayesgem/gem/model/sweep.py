@@ -65,12 +65,12 @@ def cut_segments(
     """
     size, code, n_opened, n_open = 0, 0, 0, 0
     for done in range(len(order)):
-        own = np.uint64(order[done])
-        on, off, at = changes[0, own], changes[1, own], np.uint64(size)
+        entry = np.uint64(order[done])
+        on, off, at = changes[0, entry], changes[1, entry], np.uint64(size)
         ordered[0, done], ordered[1, done] = on, off
         code += keys[np.uint64(on)] - keys[np.uint64(off)]
         n_opened, n_open = n_opened + (on < n_states), n_open + (on < n_states) - (off < n_states)
-        start, end = tick[own], tick[np.uint64(order[min(done + 1, len(order) - 1)])]
+        start, end = tick[entry], tick[np.uint64(order[min(done + 1, len(order) - 1)])]
         out[0, at], out[1, at], out[2, at], places[0, at], places[1, at] = start, end, code, n_opened - 1, done + 1
         size += (start < end) & (n_open > 0)
     return size
@@ -113,9 +113,9 @@ def list_factors(
         for change in range(made, done[cell]):
             on, off = changes[0, np.uint64(change)], changes[1, np.uint64(change)]
             held[np.uint64(group[np.uint64(min(on, off))])] = on
-        for own in range(len(held) - 1):
-            factors[filled] = held[own]
-            filled += held[own] < none
+        for slot in range(len(held) - 1):
+            factors[filled] = held[slot]
+            filled += held[slot] < none
         made, offset[cell + 1] = done[cell], filled
 
 
@@ -142,9 +142,9 @@ def fill_rates(
         sums[change] = max(total, 0.0)
     out[1, 0] = out[3, 0] = rates = multipliers = 0.0
     for segment in range(len(done)):
-        own = np.uint64(run[segment])
-        multiplier = by_run[1, own] * by_cell[np.uint64(cell[segment])]
-        rate = multiplier * (by_run[0, own] + (sums[np.uint64(done[segment] - 1)] if len(sums) else 0.0))
+        segment_run = np.uint64(run[segment])
+        multiplier = by_run[1, segment_run] * by_cell[np.uint64(cell[segment])]
+        rate = multiplier * (by_run[0, segment_run] + (sums[np.uint64(done[segment] - 1)] if len(sums) else 0.0))
         rates, multipliers = rates + rate * width[segment], multipliers + multiplier * width[segment]
         out[0, segment], out[1, segment + 1], out[2, segment], out[3, segment + 1] = (
             rate,
@@ -195,16 +195,16 @@ def tally_segments(
         if n_entries + n_active > room:
             return -1, 0, 0, 0
         for at in range(n_active):
-            own = np.uint64(active[at])
-            if number[here, own] == 0:
-                cell_of[n_monomials], rate_of[n_monomials], entry_of[n_monomials] = here, own, -1
-                n_monomials = number[here, own] = n_monomials + 1
-            monomial = np.uint64(number[here, own] - 1)
+            member = np.uint64(active[at])
+            if number[here, member] == 0:
+                cell_of[n_monomials], rate_of[n_monomials], entry_of[n_monomials] = here, member, -1
+                n_monomials = number[here, member] = n_monomials + 1
+            monomial = np.uint64(number[here, member] - 1)
             # Whether the block has this monomial already is as good as random, so both cases take the same steps.
             is_new, spare = entry_of[monomial] < first, np.uint64(n_entries)
             monomials[spare], amounts[0, spare], amounts[1, spare] = monomial, 0.0, 0.0
             entry = entry_of[monomial] = n_entries if is_new else entry_of[monomial]
-            amounts[0, np.uint64(entry)] += weight[own] * duration[segment]
+            amounts[0, np.uint64(entry)] += weight[member] * duration[segment]
             n_entries += is_new
         block_offset[np.uint64(block[segment] + 1)] = n_entries
         while event < len(event_segment) and event_segment[event] == segment:

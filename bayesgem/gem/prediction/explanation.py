@@ -60,8 +60,8 @@ def _shares(model: LabelModel, timeline: Timeline, ticks: np.ndarray) -> Iterato
     log_ratio = sum(
         (np.bincount(events, weights, len(ticks)) for events, _, _, weights in raising), np.zeros(len(ticks))
     )
-    for events, cause, index, own in raising:
-        yield events, cause, index, -np.expm1(-log_ratio[events]) * own / log_ratio[events]
+    for events, cause, index, shares in raising:
+        yield events, cause, index, -np.expm1(-log_ratio[events]) * shares / log_ratio[events]
 
     triggers, additive = [], np.full(len(ticks), model.mean[0])
     for term, value in zip(model.structure.terms[: model.structure.n_triggers], model.mean[1:], strict=False):

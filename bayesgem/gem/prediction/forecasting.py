@@ -79,7 +79,7 @@ class Scenario:
         tasks = zip(average.weighted.values(), sequence.spawn(len(timeline.labels)), strict=True)
         is_large = (setting.timeline.log.n_events + n_draws * self.expected_events) * len(timeline.labels) > 10 * _TASK
         drawn = list(run_tasks(_draw_label, ((self, n_draws, *task) for task in tasks), None, is_large=is_large))
-        variants = [[variant for variant, _, _ in own] for own in drawn]
+        variants = [[variant for variant, _, _ in of_label] for of_label in drawn]
         simulator = Simulator(
             timeline,
             variants,
@@ -121,8 +121,8 @@ class Scenario:
     ) -> Simulation:
         rng = np.random.default_rng(seed)
         level = np.ones((simulator.n_draws, streams.stop - streams.start, len(drawn)))
-        for label, own in enumerate(drawn):
-            for variant, placed, values in (each for each in own if each[1].model.structure.frailty):
+        for label, of_label in enumerate(drawn):
+            for variant, placed, values in (each for each in of_label if each[1].model.structure.frailty):
                 level[variant.rows, :, label] = placed.draw_levels(values, streams, rng, self.renewing)
         return simulator.run(streams, level, rng, is_open=self.is_open, **options)
 
@@ -130,7 +130,8 @@ class Scenario:
     def _caps(self) -> np.ndarray:
         """The events of each label, and of all, beyond which a run has run away.
 
-        That is several times the most that any stream had in as long a time. An intervention may lead far beyond that.
+        That is several times the most that any stream had in as long a time. What an intervention reaches may go far
+        beyond that.
         """
         timeline, fitted = self.timeline, self.average.setting.timeline
         length = np.bincount(timeline.span_stream, timeline.span_end - timeline.span_start, 1).max() * timeline.tick
@@ -138,14 +139,18 @@ class Scenario:
         def busiest(known: Timeline) -> list[int]:
             width, each = known.to_ticks(length), (*known.history, known.event_ticks)
             return [
-                (np.searchsorted(own, own + width, side="right") - np.arange(len(own))).max(initial=0) for own in each
+                (np.searchsorted(ticks, ticks + width, side="right") - np.arange(len(ticks))).max(initial=0)
+                for ticks in each
             ]
 
         most = np.maximum(
             np.multiply(busiest(fitted), max(length / (fitted.reach * fitted.tick), 1)), busiest(self.evidence.timeline)
         )
         if self.forced:
-            most[:] = most[-1] + 10 * sum(map(len, self.forced.values()))
+            reached = self.average.reached_by(self.forced)
+            most[[*(label in reached for label in timeline.labels), True]] = most[-1] + 10 * sum(
+                map(len, self.forced.values())
+            )
         return np.minimum(_RUNAWAY * (most + 10), MAX_EVENTS).astype(np.int64)
 
 
@@ -204,7 +209,7 @@ def paths(scenario: Scenario, draws: int, seed: int, progress: bool | None) -> p
             f"These paths would hold about {expected:,.0f} events; the limit is {MAX_EVENTS:,}. Ask for less."
         )
     found = list(scenario.run(n_draws, seed, keep_events=True, progress=progress))
-    draw, stream, tick, label = (np.concatenate([own[at] for own in found]) for at in range(3, 7))
+    draw, stream, tick, label = (np.concatenate([result[at] for result in found]) for at in range(3, 7))
     order, log = np.lexsort((label, tick, stream, draw)), timeline.log
     return pd.DataFrame(
         {
@@ -252,7 +257,7 @@ def simulate_log(
         unseen = replace(timeline, span_start=none, span_end=none, span_stream=none)
         scenario = Scenario(average, timeline, replace(average.setting, timeline=unseen))
     found = list(scenario.run(1, seed, keep_events=True, max_events=max_events))
-    joined = [np.concatenate([own[at] for own in found], axis=int(at < 3)) for at in range(len(found[0]))]
+    joined = [np.concatenate([result[at] for result in found], axis=int(at < 3)) for at in range(len(found[0]))]
     return as_log(scenario.timeline, Simulation(*joined))
 
 

@@ -46,14 +46,14 @@ def aligned(fitted: EventLog, source: Any) -> EventLog:
         )
     covariates = fitted.covariates.reindex(log.streams)
     for name in covariates.columns.intersection(log.covariates.columns):
-        own, known = log.covariates[name], covariates[name]
-        if own.dtype != known.dtype and known.dtype == float and own.notna().any():
+        given, known = log.covariates[name], covariates[name]
+        if given.dtype != known.dtype and known.dtype == float and given.notna().any():
             raise InputError(
                 f"The model was fitted with numbers in the covariate {quoted(name)}, but this log has text."
             )
         # Codes such as 1 and 2 are read as numbers where a log happens to have no others.
-        own = own.map("{:g}".format, na_action="ignore") if own.dtype == float != known.dtype else own
-        merged = own.astype(object).where(own.notna(), known.astype(object))
+        given = given.map("{:g}".format, na_action="ignore") if given.dtype == float != known.dtype else given
+        merged = given.astype(object).where(given.notna(), known.astype(object))
         covariates[name] = merged.astype(float if known.dtype == float else "category")
     label_index = position[log.label_index].astype(np.int32)
     return replace(

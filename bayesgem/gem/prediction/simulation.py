@@ -103,7 +103,10 @@ class Simulator:
         """
         wiring, model, values, names = self._wired
         recent, failures = np.zeros(_MAX_RECENT, np.int64), []
-        cache_rate, flat = np.empty((_CACHE_SLOTS, self.n_draws)), [own for label in self.variants for own in label]
+        cache_rate, flat = (
+            np.empty((_CACHE_SLOTS, self.n_draws)),
+            [variant for label in self.variants for variant in label],
+        )
 
         cache_code, cache_row = np.zeros((2, _CACHE_SLOTS), np.int64)
         rows = itertools.cycle(range(_CACHE_SLOTS))
@@ -155,20 +158,20 @@ class Simulator:
         models: list[tuple[int, int, int]] = []
         inputs, delays, pieces = [], [], []
         for label, (structure, rows, rate_of, values) in (
-            (at, own) for at, each in enumerate(self.variants) for own in each
+            (at, variant) for at, each in enumerate(self.variants) for variant in each
         ):
             model[rows, label], is_table = len(models), bool(structure.parents) or self.summary is not None
-            own = np.zeros((self.n_draws, 1 + values.shape[1]))
-            own[rows, 0], own[rows, 1:] = 0.0 if is_table else rate_of(()), values
-            own[:, : 1 + structure.n_triggers] *= timeline.tick
+            table = np.zeros((self.n_draws, 1 + values.shape[1]))
+            table[rows, 0], table[rows, 1:] = 0.0 if is_table else rate_of(()), values
+            table[:, : 1 + structure.n_triggers] *= timeline.tick
             found = self._inputs(structure, n_columns + 1)
-            first_part = n_columns + own.shape[1] - self.cycle.n_parts if self.cycle and structure.period else -1
+            first_part = n_columns + table.shape[1] - self.cycle.n_parts if self.cycle and structure.period else -1
             models.append((len(found), -1 if is_table else n_columns, first_part))
             inputs += [(kind, labels.index(cause), len(each), len(models) - 1) for kind, cause, each in found]
             delays += [timeline.delay(cause, structure.effect) for _, cause, _ in found]
             pieces += [piece for *_, each in found for piece in each]
-            blocks.append(own)
-            n_columns += own.shape[1]
+            blocks.append(table)
+            n_columns += table.shape[1]
         kind, cause, sizes, owner = np.array(inputs, np.int64).reshape(-1, 4).T.copy()
         n_inputs, background, first_part = np.array(models, np.int64).T.copy()
         bounds = np.array([piece[:2] for piece in pieces], float).reshape(-1, 2).T
@@ -181,7 +184,7 @@ class Simulator:
             *(running(n_inputs), n_inputs.cumsum() - np.bincount(owner[kind == kernel.SEQUEL], minlength=len(models))),
             *(kind, cause, np.array(delays, float), running(sizes), lower.copy(), upper.copy()),
             *(np.array([piece[2] for piece in pieces], np.int64), background, first_part, listens),
-            frailty=np.array([own[0].structure.frailty or (1.0, 0.0) for own in self.variants], float),
+            frailty=np.array([options[0].structure.frailty or (1.0, 0.0) for options in self.variants], float),
             lattice=np.array([(*timeline.edges_of(label), self._moment(label)) for label in labels], float),
             closing=np.array([timeline.conventions.endings.closing.get(label, 0.0) for label in labels]),
             ties=self.ties or Coincidence.by_chance(len(labels)),
@@ -225,21 +228,23 @@ class Simulator:
         for profile in structure.profiles:
             if profile.kind != "covariate":
                 pieces = [
-                    (*own, column + at, "")
-                    for at, own in enumerate(itertools.pairwise([-np.inf, *profile.cuts, np.inf]))
+                    (*bounds, column + at, "")
+                    for at, bounds in enumerate(itertools.pairwise([-np.inf, *profile.cuts, np.inf]))
                 ]
                 found.append((kernel.AGE if profile.kind == "age" else kernel.DRIFT, structure.effect, pieces))
             column += profile.size
-        return sorted(found, key=lambda own: own[0] == kernel.SEQUEL)
+        return sorted(found, key=lambda row: row[0] == kernel.SEQUEL)
 
     def _covariate_multipliers(self, streams: slice, shape: tuple[int, ...]) -> np.ndarray:
         fixed, covariates = np.ones(shape), self.timeline.log.covariates.iloc[streams]
-        for label, (structure, rows, _, values) in ((at, own) for at, each in enumerate(self.variants) for own in each):
+        for label, (structure, rows, _, values) in (
+            (at, variant) for at, each in enumerate(self.variants) for variant in each
+        ):
             column = len(structure.terms)
             for profile in structure.profiles:
                 if profile.kind == "covariate":
-                    own = np.column_stack([values[:, column : column + profile.size], np.ones(len(values))])
-                    fixed[rows, :, label] *= own[:, profile.levels_in(covariates)]
+                    factors = np.column_stack([values[:, column : column + profile.size], np.ones(len(values))])
+                    fixed[rows, :, label] *= factors[:, profile.levels_in(covariates)]
                 column += profile.size
         return fixed
 

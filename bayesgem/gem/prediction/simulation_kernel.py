@@ -167,46 +167,46 @@ def simulate_runs(
     # Per bound of a piece, and then per input for the delay 0: the events that are so old, and when the next one is.
     passed, due, n_bounds, n_kept = integers[6], floats[11], 2 * len(lowers), 0
 
-    def onset(own: int, index: int, step: float, edge: float) -> float:
+    def onset(source: int, index: int, step: float, edge: float) -> float:
         """When an event of an input's cause starts to act, as in `Timeline.onsets`."""
-        cause = causes[own]
+        cause = causes[source]
         tick = history[base[cause] + index] if index < past[cause] else made[cause, index - past[cause]]
-        tick += delays[own]
+        tick += delays[source]
         return edge + step * np.ceil((tick - edge) / step - 1e-9) if step > 0 else tick
 
-    def renew_input(own: int, draw: int, now: float, origin: float, step: float, edge: float) -> None:
+    def renew_input(source: int, draw: int, now: float, origin: float, step: float, edge: float) -> None:
         """Find a trigger's sum, a factor, or a parent's open piece or -1. `origin` is where a clock starts."""
-        kind, soonest, first, last = kinds[own], np.inf, piece_offset[own], piece_offset[own + 1]
-        is_sum, is_fresh = (kind == TRIGGER) | (kind == SUMMARISED), seen[own] < 0
-        seen[own], value[own] = size[causes[own]], 0.0 if kind == TRIGGER else -1.0 if kind == PARENT else 1.0
+        kind, soonest, first, last = kinds[source], np.inf, piece_offset[source], piece_offset[source + 1]
+        is_sum, is_fresh = (kind == TRIGGER) | (kind == SUMMARISED), seen[source] < 0
+        seen[source], value[source] = size[causes[source]], 0.0 if kind == TRIGGER else -1.0 if kind == PARENT else 1.0
         for bound in range(
-            2 * first if is_sum else n_bounds + own, 2 * last if is_sum else n_bounds + own + (kind < AGE)
+            2 * first if is_sum else n_bounds + source, 2 * last if is_sum else n_bounds + source + (kind < AGE)
         ):
             if is_fresh or not now < due[bound] < np.inf:
                 delay = (uppers[bound >> 1] if bound & 1 else lowers[bound >> 1]) if is_sum else 0.0
-                low, high, due[bound] = 0 if is_fresh else passed[bound], seen[own], np.inf
+                low, high, due[bound] = 0 if is_fresh else passed[bound], seen[source], np.inf
                 while low < high:
                     probe = (low + high) >> 1 if is_fresh else low
-                    tick = onset(own, probe, step, edge) + delay
+                    tick = onset(source, probe, step, edge) + delay
                     if tick <= now:
-                        low, latest[own], current[own] = probe + 1, tick, first
+                        low, latest[source], current[source] = probe + 1, tick, first
                     else:
                         high, due[bound] = probe, tick
                 passed[bound] = low
             soonest = min(soonest, due[bound])
             if is_sum and bound & 1:
-                value[own] += (passed[bound - 1] - passed[bound]) * values[draw, columns[bound >> 1]]
-        if not is_sum and (kind >= AGE or latest[own] > -np.inf):
-            piece, origin = current[own], latest[own] if kind < AGE else origin
+                value[source] += (passed[bound - 1] - passed[bound]) * values[draw, columns[bound >> 1]]
+        if not is_sum and (kind >= AGE or latest[source] > -np.inf):
+            piece, origin = current[source], latest[source] if kind < AGE else origin
             while piece < last and now >= origin + uppers[piece]:
                 piece += 1
-            current[own] = piece
+            current[source] = piece
             if piece < last and now >= origin + lowers[piece]:
-                value[own] = piece if kind == PARENT else values[draw, columns[piece]]
+                value[source] = piece if kind == PARENT else values[draw, columns[piece]]
                 soonest = min(soonest, origin + uppers[piece])
             elif piece < last:
                 soonest = min(soonest, origin + lowers[piece])
-        expires[own] = soonest
+        expires[source] = soonest
 
     def state_rate(label: int, draw: int, step: float, edge: float) -> float:
         """The rate of a table's state, or NaN if looking it up failed."""
@@ -245,10 +245,11 @@ def simulate_runs(
             )
         added, product, change = 0.0, level[label] * fixed[draw, stream, label], renews[label]
         # Every label can end a sequel, so those inputs are many. They come last, and are mostly left as they are.
-        own, is_stale = model[label], sequel_ends[label] <= now
+        variant, is_stale = model[label], sequel_ends[label] <= now
         newest, sequel, sequel_end, arrival = -np.inf, 1.0, np.inf, np.inf
         for source in range(
-            np.uint64(input_offset[own]), np.uint64(input_offset[own + 1] if is_stale else first_sequel[own])
+            np.uint64(input_offset[variant]),
+            np.uint64(input_offset[variant + 1] if is_stale else first_sequel[variant]),
         ):
             kind = kinds[source]
             if expires[source] <= now or (is_stale and seen[source] != size[causes[source]]):
@@ -266,7 +267,7 @@ def simulate_runs(
                 sequel_end = min(expires[source], sequel_end if is_tied else np.inf)
         if is_stale:
             sequels[label], sequel_ends[label] = sequel, min(sequel_end, arrival)
-        column, changes[label] = background[own], min(change, sequel_ends[label])
+        column, changes[label] = background[variant], min(change, sequel_ends[label])
         base_rate = values[draw, column] if column >= 0 else state_rate(label, draw, step, edge)
         return (added + base_rate) * product * sequels[label]
 

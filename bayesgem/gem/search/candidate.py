@@ -241,8 +241,8 @@ def _choose_frailty(data: LabelData, point: Point) -> Likelihood:
         if activity is not None and follows != held[1]:
             # The rates would make up for a change in the multipliers' level.
             level = float(point.expected.sum() / (point.expected @ activity)) ** (1 if follows else -1)
-        own = option(frailty, follows).smoothed(point.expected * level)[0] + current.block_counts.sum() * np.log(level)
-        return round(own + _frailty_log_odds(data, frailty) + 0.1 * ((frailty, follows) == held), 6)
+        fit = option(frailty, follows).smoothed(point.expected * level)[0] + current.block_counts.sum() * np.log(level)
+        return round(fit + _frailty_log_odds(data, frailty) + 0.1 * ((frailty, follows) == held), 6)
 
     best = held = current.frailty, current.activity is not None
     while True:

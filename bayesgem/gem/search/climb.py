@@ -80,8 +80,8 @@ def climb(
 def with_plain_triggers(candidate: Candidate, curves: CurveChoices) -> Candidate:
     """Try a trigger in place of each cause's factors. No single move leads there, as either mimics the other."""
 
-    def score(own: Candidate) -> float:
-        return round(log_posterior(own, curves), 6)
+    def score(fitted: Candidate) -> float:
+        return round(log_posterior(fitted, curves), 6)
 
     for cause in candidate.structure.causes if len(candidate.structure.terms) <= _FEW_TERMS else ():
         moves = [Move(kind, cause, 0.0, False, {}) for kind in KINDS[1:] if (kind, cause) in candidate.structure.curves]
@@ -154,7 +154,9 @@ def _removals(candidate: Candidate, curves: CurveChoices | None) -> Iterator[_Re
     for (kind, cause), terms in candidate.structure.curves.items() if curves else ():
         yield _Removal(Move(kind, cause, 0.0, False, {}), [columns[term] for term in terms])
         for term in terms if kind == "trigger" and len(terms) > 1 else ():
-            yield _Removal(Move(kind, cause, 0.0, False, {own: 0.0 for own in terms if own != term}), [columns[term]])
+            yield _Removal(
+                Move(kind, cause, 0.0, False, {other: 0.0 for other in terms if other != term}), [columns[term]]
+            )
     for profile in candidate.structure.profiles:
         yield _Removal(Move(*profile[:2], 0.0, False, {}), [columns[profile[:3], at] for at in range(profile.size)])
 

@@ -186,10 +186,10 @@ def _covariates(candidate: Candidate) -> Iterator[tuple[str, str, Interval, floa
     """Each level of each covariate against the first."""
     covariates, held = candidate.data.blocks.timeline.log.covariates, candidate.structure.profiles
     for name in covariates:
-        if profile := next((own for own in held if own[:2] == ("covariate", name)), None):
+        if profile := next((profile_held for profile_held in held if profile_held[:2] == ("covariate", name)), None):
             columns = [candidate.columns[profile[:3], at] for at in range(profile.size)]
             rest = candidate.without(
-                columns, replace(candidate.structure, profiles=tuple(own for own in held if own != profile))
+                columns, replace(candidate.structure, profiles=tuple(other for other in held if other != profile))
             )
             odds = log_posterior(candidate, None) - log_posterior(rest, None)
             logs, covariance = np.log(candidate.point.values[columns]), candidate.mode.covariance[columns][:, columns]

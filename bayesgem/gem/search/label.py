@@ -109,9 +109,9 @@ class LabelSearch:
 
         def weighed(evidence: Mapping[str, float]) -> dict[str, Pair]:
             odds = {cause: prior.edge_log_odds(self.graph, cause, self.effect, ()) for cause in evidence}
-            return {cause: Pair(own + odds[cause], own) for cause, own in evidence.items()}
+            return {cause: Pair(log_factor + odds[cause], log_factor) for cause, log_factor in evidence.items()}
 
-        ranked = sorted(weighed(self.surveyed).items(), key=lambda own: -round(own[1].log_odds, 6))
+        ranked = sorted(weighed(self.surveyed).items(), key=lambda item: -round(item[1].log_odds, 6))
         kept = {*asked.mentioned(self.effect), *(self.space.labels if asked.has_separation_claims else ())}
         pairs = {cause: pair for cause, pair in ranked[_SAMPLED:] if pair.log_odds < _UNLIKELY and cause not in kept}
         pairs |= {cause: pair for cause, pair in weighed(self.priors.ceiling).items() if pair.log_odds < 0}
@@ -129,7 +129,8 @@ class LabelSearch:
         values = state.values
         if parents != state.structure.parents or state.structure.terms:
             values = {key: value for key, value in values.items() if key[0] != "state"}  # type: ignore[index]
-        structure = replace(state.structure, parents=parents[:_MOST_TABLE_PARENTS], terms=())
+        busiest = sorted(parents, key=lambda parent: -self.space.sizes[parent[0]])[:_MOST_TABLE_PARENTS]
+        structure = replace(state.structure, parents=tuple(p for p in parents if p in busiest), terms=())
         return climb(self.resume(state._replace(structure=structure, values=values)))
 
     def choices(self, spread: Mapping[str, float]) -> CurveChoices:
@@ -191,7 +192,7 @@ class LabelSearch:
             at = int(np.abs(grid.windows - window).argmin())
             prior = _CERTAIN if cause in chain.target.required else chain.prior_odds(cause)
             total += prior + np.log(grid.mass[at]) + odds[cause] - by_window[cause][at]
-        return table, {cause: own - chain.prior_odds(cause) for cause, own in odds.items()}, float(total)
+        return table, {cause: posterior - chain.prior_odds(cause) for cause, posterior in odds.items()}, float(total)
 
     def rival_table(self, candidate: Candidate, curves: CurveChoices) -> tuple[State, float]:
         """Return the best table of a candidate's causes, and the log Bayes factor of that form against the curves."""

@@ -51,4 +51,4 @@ def applied(structure: Structure, move: Move) -> Structure:
     profiles = [profile for profile in structure.profiles if profile[:2] != move[:2]] + (
         [move.profile] if move.profile else []
     )
-    return replace(structure, profiles=tuple(sorted(profiles, key=lambda own: own[:2])))
+    return replace(structure, profiles=tuple(sorted(profiles, key=lambda term: term[:2])))

@@ -1,6 +1,6 @@
 """Run the search that a score asks for, with the labels shared among workers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from bayesgem.gem.search.table.greedy import PaperSearch, search
 from bayesgem.gem.specification import Specification
 from bayesgem.gem.states.exposure import Exposure
 from bayesgem.gem.states.timeline import Timeline
-from bayesgem.parallel import run_tasks
+from bayesgem.parallel import workers
 from bayesgem.progress import progress_bar
 
 # Below this many events times labels, threads would spend their time waiting for Python's lock.
@@ -31,8 +31,11 @@ def run_search(
     """`settings` has the keywords score, window_search, baseline, sweeps and seed of `fit_gem`."""
     score, labels = settings["score"], timeline.labels
     space = SearchSpace(timeline, asked, *choose_baselines(timeline, settings["baseline"], score))
-    with progress_bar(len(labels) * (N_STAGES if score == "marginal" else 1), "learning the graph", progress) as bar:
-        map_labels = partial(_map_labels, space, n_jobs, bar.update)
+    with (
+        progress_bar(len(labels) * (N_STAGES if score == "marginal" else 1), "learning the graph", progress) as bar,
+        workers(n_jobs, is_large=timeline.log.n_events * len(labels) > _WORTH_THREADS) as run,
+    ):
+        map_labels = partial(_map_labels, space, run, bar.update)
         if score == "marginal":
             found = learn_labels(space, settings["seed"], settings["sweeps"], map_labels)
         else:
@@ -59,7 +62,7 @@ def _paper_search(paper: PaperSearch, effects: Sequence[str]) -> list[Findings]:
 
 def _map_labels(
     space: SearchSpace,
-    n_jobs: int | None,
+    run: Callable[..., Iterable[Any]],
     advance: Callable[[int], Any],
     function: Callable[..., list[Any]],
     labels: Sequence[str],
@@ -72,9 +75,8 @@ def _map_labels(
     groups = [[at] for at in sorted(range(len(labels)), key=lambda at: -space.sizes[labels[at]])]
     groups = [list(range(len(labels)))] if space.asked.has_separation_claims and labels else groups
     tasks = ((shared, *([values[at] for at in group] for values in (labels, *per_label))) for group in groups)
-    is_large = space.timeline.log.n_events * len(space.labels) > _WORTH_THREADS
     results: dict[int, Any] = {}
-    for result, group in zip(run_tasks(function, tasks, n_jobs, is_large=is_large), groups, strict=True):
+    for result, group in zip(run(function, tasks), groups, strict=True):
         results.update(zip(group, result, strict=True))
         advance(len(group))
     return [results[at] for at in range(len(labels))]

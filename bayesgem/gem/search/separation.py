@@ -13,8 +13,8 @@ def is_separated(parents: Mapping[str, Collection[str]], cause: str, effect: str
     if cause in given:
         return True
     children = defaultdict(list)
-    for child, own in parents.items():
-        for parent in own:
+    for child, causes in parents.items():
+        for parent in causes:
             children[parent].append(child)
 
     # A step is a node, and whether the walk entered it along an arrow.

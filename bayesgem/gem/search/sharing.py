@@ -41,8 +41,8 @@ def edge_log_odds(evidence: np.ndarray) -> np.ndarray:
     """The prior log odds of each edge, given the log Bayes factors of the others. Both are (causes, effects)."""
     factor, offsets = np.exp(np.minimum(evidence, 30))[..., None], np.linspace(-3, 4.5, 16)
     density = expit(first_log_odds(len(evidence)) + _DENSITY_SPREAD * offsets)
-    own = np.log1p(density * (factor - 1)).sum(axis=0)
-    common = logit(softmax(own.sum(axis=0) - own - offsets**2 / 2, axis=1) @ density)
+    by_edge = np.log1p(density * (factor - 1)).sum(axis=0)
+    common = logit(softmax(by_edge.sum(axis=0) - by_edge - offsets**2 / 2, axis=1) @ density)
     common = np.broadcast_to(common, evidence.shape)
     shifted = common + _shift_by_row(factor, common) + _shift_by_row(factor.swapaxes(0, 1), common.T).T
     return np.minimum(shifted, logit(_MAX_DENSITY))
@@ -53,8 +53,8 @@ def _shift_by_row(factor: np.ndarray, common: np.ndarray) -> np.ndarray:
     offsets = np.linspace(-2.5, 2.5, 11)
     # The last term keeps the mean density where it is.
     density = expit(common[..., None] + _LABEL_SPREAD * offsets - _LABEL_SPREAD**2 * (0.5 - expit(common[..., None])))
-    own = np.log1p(density * (factor - 1))
-    others = own.sum(axis=1, keepdims=True) - own + np.log(softmax(-(offsets**2) / 2))
+    by_edge = np.log1p(density * (factor - 1))
+    others = by_edge.sum(axis=1, keepdims=True) - by_edge + np.log(softmax(-(offsets**2) / 2))
     if_uneven, if_alike = logsumexp(others, axis=2), np.log1p(expit(common) * (factor[..., 0] - 1))
     uneven = expit(if_uneven.sum(axis=0) - (if_alike.sum() - if_alike.sum(axis=0)))
     return logit(uneven * (softmax(others, axis=2) * density).sum(axis=2) + (1 - uneven) * expit(common)) - common
@@ -62,8 +62,8 @@ def _shift_by_row(factor: np.ndarray, common: np.ndarray) -> np.ndarray:
 
 def table_log_odds(evidence: np.ndarray) -> np.ndarray:
     """Each label's prior log odds of being a table, given the other labels' log Bayes factors for that form."""
-    own = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(np.log(_MISSED_TABLE), 30))[:, None])
-    return logit(softmax(own.sum(axis=0) - own + np.log(_TABLE_SHARE_PRIOR), axis=1) @ _TABLE_SHARES)
+    by_label = np.log1p(_TABLE_SHARES * np.expm1(evidence.clip(np.log(_MISSED_TABLE), 30))[:, None])
+    return logit(softmax(by_label.sum(axis=0) - by_label + np.log(_TABLE_SHARE_PRIOR), axis=1) @ _TABLE_SHARES)
 
 
 def shared_density(octaves: np.ndarray, ends: Sequence[float]) -> np.ndarray:
@@ -106,11 +106,11 @@ def shared_activity(
     total, exposure = count.sum(axis=0), expected.sum(axis=0)
     options = [Frailty(a, renewal) for a in CONCENTRATIONS[::2].tolist() for renewal in renewals]
     scaled = exposure * centred(total, exposure)
-    options = sorted(options, key=lambda own: -evidence(own, total, scaled))[:3]
+    options = sorted(options, key=lambda trial: -evidence(trial, total, scaled))[:3]
     found: list[np.ndarray | None] = []
     for others, theirs in zip(total - count, np.maximum(exposure - expected, 0), strict=True):
         mean = centred(others, theirs)
-        best = max([None, *options], key=lambda own: evidence(own, others, theirs * mean))
+        best = max([None, *options], key=lambda trial: evidence(trial, others, theirs * mean))
         found.append(mean * smooth(best, others, theirs * mean, offset).mean if best or group.any() else None)
     return found
 

@@ -57,12 +57,12 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
     evidence = np.array([rival.for_table for rival in rivals])
     tables = np.flatnonzero(evidence + table_log_odds(evidence) > 0).tolist()
     names, found = [labels[at] for at in tables], [rival.curves for rival in rivals]
-    graph |= {label: own.estimate.structure.causes for label, own in zip(labels, found, strict=True) if own}
+    graph |= {label: finding.estimate.structure.causes for label, finding in zip(labels, found, strict=True) if finding}
 
     def of_tables(values: Sequence[Any]) -> list[Any]:
         return [values[at] for at in tables]
 
-    starts = [own.table for own in of_tables(rivals)]
+    starts = [rival.table for rival in of_tables(rivals)]
     surveyed: list[Progress] = map_labels(_survey_tables, names, (space, graph), of_tables(priors), starts)
     if tables:
         # The tables now know more than the curves that stood in for them did.
@@ -73,7 +73,7 @@ def learn_labels(space: SearchSpace, seed: int, sweeps: int | None, map_labels: 
     sampled = map_labels(_sample_tables, names, (space, graph, seed, sweeps), of_tables(priors), surveyed)
     for at, table in zip(tables, sampled, strict=True):
         found[at] = table or found[at]
-    return [own for own in found if own]
+    return [finding for finding in found if finding]
 
 
 def _graph_prior(space: SearchSpace, odds: LogOdds) -> GraphPrior:
@@ -106,7 +106,7 @@ def _estimate_priors(space: SearchSpace, odds: LogOdds, progress: Sequence[Progr
         evidence[:, column] = np.minimum([0.0 if c in stated else own.evidence.get(c, 0.0) for c in labels], beyond)
     if space.asked.kappa is None:
         columns = zip(labels, edge_log_odds(evidence).T.tolist(), strict=True)
-        odds = {effect: dict(zip(labels, own, strict=True)) for effect, own in columns}
+        odds = {effect: dict(zip(labels, column, strict=True)) for effect, column in columns}
     prior, ends = _graph_prior(space, odds), np.concatenate([step.ends for step in progress])
     owner = np.repeat(np.arange(len(labels)), [len(step.ends) for step in progress])
     return [

@@ -49,10 +49,10 @@ def _by_kind(count: np.ndarray, expected: np.ndarray, present: np.ndarray) -> tu
         best = int(log_survival(sums[:, 0], sums[:, 1], 0.5).sum(axis=0).round(6).argmax())
         sides = (np.bincount(present[best], count) + 0.1) / (np.bincount(present[best], mean) + 0.1)
         trial = ratio * sides[present[best].astype(int)]
-        own, concentration = _evidence(count, expected * trial)
-        if (own := own + step * (_LOG_PRIOR - np.log(len(present)))) <= score:
+        gain, concentration = _evidence(count, expected * trial)
+        if (gain := gain + step * (_LOG_PRIOR - np.log(len(present)))) <= score:
             break
-        ratio, score, a = trial, own, concentration
+        ratio, score, a = trial, gain, concentration
     return score, ratio
 
 

@@ -74,7 +74,7 @@ def measure_ties(candidate: Candidate) -> Ties:
 
 def indirect_events(ties: list[Ties], n_events: np.ndarray) -> np.ndarray:
     """The events by which unrecorded ones are expected to tie each pair, (causes, effects)."""
-    whole = Ties(*(np.array(own).T for own in zip(*ties, strict=True)))
+    whole = Ties(*(np.array(column).T for column in zip(*ties, strict=True)))
     is_tested = (whole.expected > 0) & ~np.eye(len(ties), dtype=bool)
     size = np.minimum(whole.added / np.maximum(n_events, 1)[:, None], 1)
     made, tested = size * n_events[:, None], Ties(*(values[is_tested] for values in whole))

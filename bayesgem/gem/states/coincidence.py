@@ -68,8 +68,8 @@ def find_coincidence(timeline: Timeline) -> Coincidence:
     if_independent = np.outer(in_company, in_company) / max((present.sum(axis=1) > 1).sum(), 1)
     excludes = (group[:, None] == group) & (if_independent > _CLEAR**2) & (tied < _RARE * if_independent)
     seat = np.arange(n_labels)
-    for own in np.argsort(-sizes, kind="stable"):
-        seat[own] = next(
-            (at for at in seat[excludes[own] & (seat != own)] if excludes[own, seat == at].all()), seat[own]
+    for other in np.argsort(-sizes, kind="stable"):
+        seat[other] = next(
+            (at for at in seat[excludes[other] & (seat != other)] if excludes[other, seat == at].all()), seat[other]
         )
     return Coincidence(group, share, seat, sizes >= (1 - _RARE) * np.bincount(label, minlength=n_labels))

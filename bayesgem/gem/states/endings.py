@@ -44,7 +44,7 @@ def find_endings(log: EventLog, is_last: np.ndarray, length: np.ndarray) -> Endi
     if log.closing is not None:
         closes = is_final = np.isin(labels, log.closing)
     probability = np.where(is_final, share, open_share)
-    closing = {label: float(own) for label, own in zip(labels, probability, strict=True)}
+    closing = {label: float(share) for label, share in zip(labels, probability, strict=True)}
     return Endings(
         tuple(labels[is_counted | is_final]),
         {label: closing[label] for label in labels[closes | is_final]},

@@ -133,13 +133,13 @@ def time_by_age(
         column, reached, clock = 0, -1, 0.0
         while segment < n_segments and start[segment] < horizon:
             young, old = max(start[segment] - latest, 0), min(end[segment], horizon) - latest
-            row, own = row_of_state[state[segment]], span[segment]
+            row, of_span = row_of_state[state[segment]], span[segment]
             while windows[column] <= young:
                 column += 1
             if speed > 0:
-                slots, scale = (latest - span_start[own]) * speed + shift[own], weight[own] / speed
-                if reached != own:
-                    reached, clock = own, area_up_to(max(slots + young * speed, 0.0), per_slot, area)
+                slots, scale = (latest - span_start[of_span]) * speed + shift[of_span], weight[of_span] / speed
+                if reached != of_span:
+                    reached, clock = of_span, area_up_to(max(slots + young * speed, 0.0), per_slot, area)
                 while windows[column] < old:
                     before, clock = clock, area_up_to(slots + windows[column] * speed, per_slot, area)
                     out[column, offset + row] += scale * (clock - before)
@@ -147,13 +147,13 @@ def time_by_age(
                 before, clock = clock, area_up_to(slots + old * speed, per_slot, area)
                 out[column, offset + row] += scale * (clock - before)
             elif old <= windows[column]:
-                out[column, offset + row] += weight[own] * (old - young)
+                out[column, offset + row] += weight[of_span] * (old - young)
             else:
                 first, column = column, count_below(windows, old)
-                out[first, offset + row] += weight[own] * (windows[first] - young)
-                out[column, offset + row] += weight[own] * (old - windows[column - 1])
-                covering[first + 1, row] += weight[own]
-                covering[column, row] -= weight[own]
+                out[first, offset + row] += weight[of_span] * (windows[first] - young)
+                out[column, offset + row] += weight[of_span] * (old - windows[column - 1])
+                covering[first + 1, row] += weight[of_span]
+                covering[column, row] -= weight[of_span]
             if end[segment] > horizon:
                 break
             segment += 1

@@ -64,7 +64,9 @@ def find_lattices(log: EventLog, calendar: np.ndarray, tick: float, rounded: boo
         steps = np.floor(position).astype(np.int64)
         keys = log.stream_index.astype(np.int64) * (np.ptp(steps) + 3) + steps
         finer = (label for label in log.labels if label not in found or found[label].step < lattice.step / 2)
-        leaders = [own for own in finer if _leads(keys[rows_of[own]], position[rows_of[own]] % 1, keys[rows_of[label]])]
+        leaders = [
+            other for other in finer if _leads(keys[rows_of[other]], position[rows_of[other]] % 1, keys[rows_of[label]])
+        ]
         found[label] = lattice._replace(leaders=tuple(leaders))
     return found
 

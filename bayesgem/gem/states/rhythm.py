@@ -63,7 +63,7 @@ def find_cycle(timeline: Timeline, periods: Sequence[float] | None) -> Cycle | N
     exposure = clock.ticks_by_part(path, path.state, 1, np.ones(len(path.state)))[0]
     count = count[:, count.any(axis=0)]
     # Folding the long period onto the short one lets all days share their hours.
-    repeats = round(period / max(own for own in found if own < 4.5 * min(found)))
+    repeats = round(period / max(period for period in found if period < 4.5 * min(found)))
     repeats = repeats if n_slots % repeats == 0 else 1
     short = np.arange(n_slots) % (n_slots // repeats)
     weight = np.broadcast_to(np.maximum(exposure, 0)[:, None] / exposure.sum() + 1e-12, count.shape)
@@ -227,12 +227,12 @@ def _merge_slots(count: np.ndarray, exposure: np.ndarray, at_least: int, at_most
     n_slots = len(exposure)
     count, exposure = count.copy(), exposure.copy()
     following, preceding = np.roll(np.arange(n_slots), -1), np.roll(np.arange(n_slots), 1)
-    own, alive = fit(count, exposure), np.ones(n_slots, dtype=bool)
+    alone, alive = fit(count, exposure), np.ones(n_slots, dtype=bool)
 
     def loss(left: np.ndarray) -> np.ndarray:
         right = following[left]
         joint = fit(count[left] + count[right], exposure[left] + exposure[right])
-        return np.round(own[left] + own[right] - joint, 6)  # Ties must stay ties in any time unit.
+        return np.round(alone[left] + alone[right] - joint, 6)  # Ties must stay ties in any time unit.
 
     losses, limit = loss(np.arange(n_slots)), np.log(n_slots) + count.shape[1]
     for n_parts in range(n_slots, at_least, -1):
@@ -241,7 +241,7 @@ def _merge_slots(count: np.ndarray, exposure: np.ndarray, at_least: int, at_most
             break
         right = following[left]
         count[left], exposure[left] = count[left] + count[right], exposure[left] + exposure[right]
-        own[left], alive[right], losses[right] = fit(count[left], exposure[left]), False, np.inf
+        alone[left], alive[right], losses[right] = fit(count[left], exposure[left]), False, np.inf
         following[left], preceding[following[right]] = following[right], left
         changed = np.array([preceding[left], left])
         losses[changed] = loss(changed)

@@ -55,7 +55,7 @@ def windows_by_parent(parents: Parents) -> dict[str, list[float]]:
 
 def number_of_states(parents: Parents) -> int:
     """How many states the proximal summary has."""
-    return prod(len(own) + 1 for own in windows_by_parent(parents).values())
+    return prod(len(lengths) + 1 for lengths in windows_by_parent(parents).values())
 
 
 def level_names(name: str, windows: Sequence[float]) -> list[str]:
@@ -76,7 +76,7 @@ class ProximalStates:
 
     @property
     def n_possible(self) -> int:
-        return prod(len(own) + 1 for own in self.windows.values())
+        return prod(len(lengths) + 1 for lengths in self.windows.values())
 
     @cached_property
     def states(self) -> tuple[Hashable, ...]:
@@ -101,22 +101,22 @@ class ProximalStates:
     @cached_property
     def _digits(self) -> dict[str, tuple[int, np.ndarray]]:
         digits, place = {}, 1
-        for name, own in self.windows.items():
-            digits[name] = place, self.codes // place % (len(own) + 1)
-            place *= len(own) + 1
+        for name, lengths in self.windows.items():
+            digits[name] = place, self.codes // place % (len(lengths) + 1)
+            place *= len(lengths) + 1
         return digits
 
 
 def _trace_proximal(timeline: Timeline, effect: str, parents: Parents) -> Trace:
     windows = windows_by_parent(parents)
     path, codes, place = flat_path(timeline), np.zeros(1, dtype=np.int64), 1
-    for name, own in windows.items():
-        for window in timeline.to_ticks(own):
+    for name, lengths in windows.items():
+        for window in timeline.to_ticks(lengths):
             parent = timeline.onsets(name, effect)
             path, visited = path.split(parent, window, np.arange(len(codes)), len(codes))
             path, codes = path.renamed(np.cumsum(visited) - 1), np.concatenate([codes, codes + place])[visited]
             check_size(len(codes), windows)
-        place *= len(own) + 1
+        place *= len(lengths) + 1
 
     listed = np.arange(place) if place <= MAX_COMPLETE_TABLE else np.unique(codes)
     names: Sequence[Any] = ProximalStates(windows, listed).states
@@ -136,7 +136,9 @@ def _trace_custom(timeline: Timeline, effect: str, parents: Parents, summary: Su
     start, end = cuts[:-1][observed], cuts[1:][observed]
 
     events = deque(
-        sorted((tick, name, tick + int(w)) for name, own, w in zip(names, ticks, reach, strict=True) for tick in own)
+        sorted(
+            (tick, name, tick + int(w)) for name, onsets, w in zip(names, ticks, reach, strict=True) for tick in onsets
+        )
     )
     inside: list[tuple[int, str, int]] = []
     recents: dict[tuple[str, ...], int] = {}

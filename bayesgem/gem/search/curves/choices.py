@@ -86,7 +86,7 @@ class CurveChoices:
         whole = self._curve_prior(structure.curves[kind, cause])
         if removal.values:
             return whole - self._curve_prior(tuple(removal.values))
-        is_alone = sum(own == cause for _, own in structure.curves) == 1
+        is_alone = sum(other == cause for _, other in structure.curves) == 1
         edge = self.log_odds[cause] + self.spread.get(cause, 0.0) if is_alone else _LOG_FURTHER
         return float(whole + _LOG_KIND[KINDS.index(kind)] + edge)
 
@@ -139,7 +139,7 @@ class CurveChoices:
                 yield reshape(candidate, terms, self.delays)
         causes = [cause for cause in self.causes if thorough or self._reach.get(cause, 0.0) > _IN_REACH]
         promising = (
-            sorted(self.scan(candidate, causes), key=lambda own: -round(self._reach[own[0]], 6)) if causes else []
+            sorted(self.scan(candidate, causes), key=lambda entry: -round(self._reach[entry[0]], 6)) if causes else []
         )
         for cause, row, by_kind, odds in promising:
             # What a fit has turned down is not tried again.
@@ -158,7 +158,7 @@ class CurveChoices:
         single = row[kind, Screened.GAIN] + self._curve_prior((term,))
         move = Move(term.kind, cause, single, True, {term: row[kind, Screened.VALUE]})
         if term.kind != "trigger":
-            move = max(move, first_shape(candidate, term, self.delays), key=lambda own: round(own.gain, 6))
+            move = max(move, first_shape(candidate, term, self.delays), key=lambda move: round(move.gain, 6))
         spread = 0.0
         if cause not in candidate.structure.causes:
             spread = self.spread[cause] = float(np.logaddexp.reduce(by_kind) - single - _LOG_KIND[kind])

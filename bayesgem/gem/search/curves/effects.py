@@ -51,8 +51,8 @@ def _acting(candidate: Candidate, cause: str) -> list[Term]:
 
 def _is_rebound(candidate: Candidate, term: Term, last: Term) -> bool:
     """Whether a term acts against the one that closes the window, and mostly after that."""
-    own, closing = candidate.extra_events[[candidate.columns[term], candidate.columns.get(last, 0)]]
-    return bool(own * closing < 0 and term.lower + term.upper > 2 * last.upper)
+    extra, closing = candidate.extra_events[[candidate.columns[term], candidate.columns.get(last, 0)]]
+    return bool(extra * closing < 0 and term.lower + term.upper > 2 * last.upper)
 
 
 def _with_end(candidate: Candidate, term: Term, delays: Delays) -> Term:
@@ -153,7 +153,7 @@ def _window_posterior(candidate: Candidate, term: Term, delays: Delays) -> np.nd
             np.arange(len(ends)) < now, value, 1
         )
         sums = observed_by_delay(*origins, cuts, outcomes).cumsum(), expected.cumsum()
-        gains = [log_gain(*own, 0.0) for own in zip(*sums, strict=True)]
+        gains = [log_gain(*totals, 0.0) for totals in zip(*sums, strict=True)]
     widths = np.gradient(np.log(ends)) if len(ends) > 1 else 1.0
     log_weight = np.array(gains) + delays.log_prior_of_end(term.cause, ends) + np.log(widths)
     weight = np.exp(log_weight - log_weight.max())

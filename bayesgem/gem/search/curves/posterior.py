@@ -55,8 +55,8 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
                 scores - max(own_score + curves.log_odds[cause], evidence + curves.log_odds[cause]), 0
             )
             against = np.logaddexp.reduce([against, *relative])
-            for rival, own in zip(rivals, relative - np.logaddexp(0, against), strict=True):
-                gained[rival] = np.logaddexp(gained.get(rival, -np.inf), own)
+            for rival, share in zip(rivals, relative - np.logaddexp(0, against), strict=True):
+                gained[rival] = np.logaddexp(gained.get(rival, -np.inf), share)
         pairs[cause] = Pair(max(-float(against), _MARGIN), evidence, *size_of(candidate, cause, doubtful))
     for cause in others:
         evidence = min(curves.evidence.get(cause, np.inf), ceiling.get(cause, np.inf))
@@ -100,4 +100,4 @@ def alternatives(
         if (move := curves.entry(candidate, cause, row, by_kind)) and by_kind.max() + curves.log_odds[cause] > -4:
             found.append((np.exp(pairs[cause].log_odds), applied(structure, move)))
     total = 1 + sum(odds for odds, _ in found)
-    return [(float(odds / total), own) for odds, own in found]
+    return [(float(odds / total), other) for odds, other in found]

@@ -123,8 +123,8 @@ def screen(
                     share *= (power + 1e-6) / (power + _POWER)
                     prior, weighted = prior + share * mass[row, upper], gain + log_mass[row, upper]
                     # A piece without events or exposure leans neither way.
-                    own, side = share * mass[row, upper] * factor, 0.5 if kind and n == 0 and e < 0.1 else added >= 0
-                    raising, lowering = raising + side * own, lowering + (1 - side) * own
+                    weight, side = share * mass[row, upper] * factor, 0.5 if kind and n == 0 and e < 0.1 else added >= 0
+                    raising, lowering = raising + side * weight, lowering + (1 - side) * weight
                     if value > 0 and e > 0 and weighted > best and weighted + math.log(share) > best + 1e-7:
                         best, result[2], result[3], result[4] = weighted + math.log(share), gain, lower, upper
                         result[5], result[6], result[7] = value, added, math.sqrt(variance)

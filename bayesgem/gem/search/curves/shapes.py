@@ -37,7 +37,7 @@ def first_shape(candidate: Candidate, term: Term, delays: Delays) -> Move:
 
 
 def _terms(kind: str, cause: str, bounds: np.ndarray, values: np.ndarray) -> dict[Hashable, float]:
-    return {Term(kind, cause, *own): value for own, value in zip(bounds.tolist(), values.tolist(), strict=True)}
+    return {Term(kind, cause, *piece): value for piece, value in zip(bounds.tolist(), values.tolist(), strict=True)}
 
 
 def _factors(
@@ -54,8 +54,8 @@ def _factors(
     count = observed_by_delay(*origins, ticks, candidate.layout.outcomes)
     expected = expected_by_delay(*origins, ticks, candidate.rate_measure)
     for (lower, upper), value in zip(held, values, strict=True):
-        own = slice(lower, upper)
-        expected[own] = expected[own] / value
+        bins = slice(lower, upper)
+        expected[bins] = expected[bins] / value
     count, expected, now = running(count), running(expected), 0.0
     if box is not None:
         n_events, total = len(candidate.layout.outcomes), candidate.rate_measure.before[-1]
@@ -159,8 +159,8 @@ def _best_addition(
             for held in range(whitened.shape[1]):
                 explained += (whitened[upper, held] - whitened[lower, held]) ** 2
             overlap = min(explained / max(square - size**2 / n_events, 1e-300), _MOST_OVERLAP)
-            gain, own = trigger_gain(size, square, time, n_events, typical, overlap)
+            gain, rate = trigger_gain(size, square, time, n_events, typical, overlap)
             gain += CUT * (1 + (lower > 0)) + (ending[upper] - ending[end] if upper > end else 0.0)
             if gain > best[0] + 1e-7:
-                best = gain, own, lower, upper
+                best = gain, rate, lower, upper
     return best

@@ -39,7 +39,7 @@ def sums_by_cause(candidate: Candidate, causes: np.ndarray, cuts: np.ndarray) ->
     onsets = history.merged._replace(cause=row[history.merged.cause])
     if len(causes) < len(row):
         chosen = np.flatnonzero(onsets.cause >= 0)
-        onsets = Onsets(*(own.take(chosen) for own in onsets))
+        onsets = Onsets(*(column.take(chosen) for column in onsets))
     flat, pointers = np.zeros((7 + WIDEST, size)), np.zeros((2, len(cuts)), np.int64)
     events = candidate.layout.outcomes, candidate.event_weights
     _observe(onsets, cuts, *events, pointers[0], np.zeros(len(causes), np.int64), np.zeros(size + WIDEST), flat)
@@ -83,9 +83,9 @@ def _observe(
             earlier, square = padded[WIDEST - width :], out[3 + width]
             for at in range(len(within)):
                 square[at] += (scale * (within[at] - earlier[at])) ** 2
-        for own in range(len(sequel_until)):
-            if sequel_until[own] >= now:
-                for at in range(own * n_cuts, (own + 1) * n_cuts):
+        for source in range(len(sequel_until)):
+            if sequel_until[source] >= now:
+                for at in range(source * n_cuts, (source + 1) * n_cuts):
                     out[2, np.uint64(at)] += within[np.uint64(at)] > 0
 
 
@@ -105,7 +105,7 @@ def _expect(
     for edge in range(len(cuts)):
         widths[edge] = cuts[edge]
     for index in range(len(tick)):
-        zero, own = tick[index], onsets.cause[index]
+        zero, source = tick[index], onsets.cause[index]
         if index == 0 or zero != tick[index - 1]:
             first = min(first_at_least(end, zero + 1, first), last)
             into, low = ticks_into(ruler, first, zero), 1
@@ -127,10 +127,10 @@ def _expect(
                 by_factors[edge] = factors.before[at] + factors.height[at] * into - factor_base
                 by_rate[edge] = rate.before[at] + rate.height[at] * into - base
         for edge in range(len(cuts)):
-            out[0, own, edge] += by_factors[edge]
+            out[0, source, edge] += by_factors[edge]
         for kind in range(1, 3):
             stop = onsets.factor_until[index] if kind == 1 else onsets.sequel_until[index]
             segment = min(first_at_least(end, stop, first), last)
             most = rate.before[segment] + rate.height[segment] * ticks_into(ruler, segment, stop) - base
             for edge in range(len(cuts)):
-                out[kind, own, edge] += by_rate[edge] if by_rate[edge] < most else most
+                out[kind, source, edge] += by_rate[edge] if by_rate[edge] < most else most

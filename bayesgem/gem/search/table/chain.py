@@ -49,7 +49,7 @@ class Chain:
         self._hold(table)
 
     def prior_odds(self, cause: str) -> float:
-        others = [own for own in self.table.windows if own != cause]
+        others = [other for other in self.table.windows if other != cause]
         return self.target.graph_prior.edge_log_odds(self.graph, cause, self.target.effect, others)
 
     def update(self, cause: str, rng: np.random.Generator | None) -> np.ndarray:

@@ -41,7 +41,7 @@ def sampled_pairs(sampler: Sampler, n_events: Mapping[str, int]) -> tuple[Parent
     ):
         if len(added):
             pairs[cause].size, pairs[cause].error = added.mean() / n_events[cause], added.std() / n_events[cause]
-    return tuple(own for own in chosen if pairs[own[0]].log_odds > 0), pairs
+    return tuple(parent for parent in chosen if pairs[parent[0]].log_odds > 0), pairs
 
 
 def describe_table(
@@ -58,10 +58,10 @@ def describe_table(
     # The ratio belongs to the window beside it, while its interval covers all windows.
     averaged = given_graph if sampler is None else _effect_draws(beliefs, sampler.draws, parents, rng)
     sizes: dict[str, Any] = {}
-    for (cause, window), (own, added), (drawn, _) in zip(parents, given_graph, averaged, strict=True):
-        ratio = float(np.median(own)) if len(own) else np.nan
+    for (cause, window), (given_ratios, added), (drawn, _) in zip(parents, given_graph, averaged, strict=True):
+        ratio = float(np.median(given_ratios)) if len(given_ratios) else np.nan
         # A sampler lists only the states that occur, and a cause that opinion alone put there may never be active.
-        drawn = drawn if len(drawn) else own
+        drawn = drawn if len(drawn) else given_ratios
         lower, upper = np.quantile(drawn, INTERVAL) if len(drawn) else (np.nan, np.nan)
         bounds = (window, window) if sampler is None else _window_interval(sampler, cause, window)
         edges.append(Edge(cause, Interval(window, *bounds), Interval(ratio, min(lower, ratio), max(upper, ratio))))
@@ -106,7 +106,7 @@ def _effect_draws(
         held, duration = dict(parents), cells.duration[0]
         # Later draws only serve the edges that the first ones missed.
         if number >= n_graphs and not any(
-            len(own) == 1 and c in held for (c, _), own in zip(selected, drawn, strict=True)
+            len(draws) == 1 and c in held for (c, _), draws in zip(selected, drawn, strict=True)
         ):
             continue
         rates = draw_table(beliefs, cells, n_draws, rng)
@@ -114,7 +114,7 @@ def _effect_draws(
             if len(pairs):
                 added = (rates[:, pairs[:, 0]] - rates[:, pairs[:, 1]]) @ duration[pairs[:, 0]]
                 own.append(np.array([pooled_ratio(rates, duration, pairs), added]))
-    return [tuple(np.hstack(own)) for own in drawn]
+    return [tuple(np.hstack(draws)) for draws in drawn]
 
 
 def _contrasts(selected: Parents, cells: Cells) -> Iterator[np.ndarray]:

@@ -60,9 +60,9 @@ def search(settings: PaperSearch, effects: Sequence[str]) -> list[tuple[Parents,
     graph = {search.effect: search.table.windows for search in searches}
     for _ in range(_MAX_ROUNDS if space.asked.has_separation_claims else 1):
         before = dict(graph)
-        for own in searches:
-            own.climb(graph)
-            graph[own.effect] = own.table.windows
+        for one in searches:
+            one.climb(graph)
+            graph[one.effect] = one.table.windows
         if graph == before:
             break
     return [(tuple(sorted(search.table.windows.items())), search.gains) for search in searches]

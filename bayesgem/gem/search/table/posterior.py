@@ -44,7 +44,7 @@ class Sampler:
         self.target, self.chains = target, [Chain(target, empty, graph) for graph in graphs]
         self.rngs = [np.random.default_rng([*seed, at]) for at in range(len(graphs))]
         self.alone, found = self.chains[0].settle()
-        chance = {cause: float(expit(np.logaddexp.reduce(own))) for cause, own in found.items()}
+        chance = {cause: float(expit(np.logaddexp.reduce(weights))) for cause, weights in found.items()}
         likely = [cause for cause in target.grids if chance[cause] > 0.1]
         others = [cause for cause in best_first(self.alone) if cause not in likely and self.alone[cause] > -2]
         self.rivals = sorted([*likely, *others[: len(likely) + 2]])

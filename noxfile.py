@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["tests", "lint", "types"]
+nox.options.sessions = ["tests", "studies", "lint", "types"]
 nox.options.reuse_venv = "yes"
 
 ROOT = Path(__file__).parent
@@ -39,7 +39,14 @@ def newest_python() -> str:
 def tests(session: nox.Session) -> None:
     """Run the tests, the manual's examples among them."""
     session.install("-e", ".[test]")
-    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+    session.run("pytest", "-n", "auto", "--maxprocesses", "4", "-m", "not study", *session.posargs)
+
+
+@nox.session
+def studies(session: nox.Session) -> None:
+    """Run the slow tests, which count how often a fit is right over many simulated data sets."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-n", "auto", "--maxprocesses", "4", "-m", "study", *session.posargs)
 
 
 @nox.session(python=newest_python())

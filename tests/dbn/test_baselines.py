@@ -21,6 +21,7 @@ def hourly(frame):
     return frame.set_axis(pd.date_range("2025-03-03", periods=len(frame), freq="h", name="time"))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("name", SHARED)
 def test_a_shared_baseline_makes_no_edge_and_hides_none(name):
     def holds(seed):
@@ -32,6 +33,7 @@ def test_a_shared_baseline_makes_no_edge_and_hides_none(name):
     assert rate(holds) >= 0.8
 
 
+@pytest.mark.study
 def test_plain_series_get_no_baseline():
     fits = [bg.fit_dbn(hourly(noise(1000, seed).apply(smooth, memory=0.5)), max_lag=2) for seed in range(10)]
     assert np.mean([fit.facts["baseline"] == "shared (auto)" and not fit.baselines.any().any() for fit in fits]) >= 0.9
@@ -45,6 +47,7 @@ def under_a_cycle(seed, n_rows=1000):
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("baseline", ["auto", "1D", 24, [pd.Timedelta("1D"), "drift"]], ids=str)
 def test_a_slope_under_a_daily_cycle_is_right(baseline):
     fits = [bg.fit_dbn(under_a_cycle(seed), max_lag=2, baseline=baseline) for seed in range(5)]
@@ -92,6 +95,7 @@ def test_a_forecast_starts_from_the_latest_level_and_follows_a_trend():
     np.testing.assert_allclose(forecast, [6, 22, 0, 0], atol=0.6)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("clock", [np.sin(TIME / 4), 1.0 * (TIME > 600)], ids=["wave", "switch"])
 def test_a_recorded_clock_can_be_a_cause(clock):
     def holds(seed):
@@ -110,6 +114,7 @@ def panel(seed, n_subjects=125, spread=1.0):
     return pd.DataFrame(values.reshape(-1, 3), columns=list("abc")).assign(recording=np.arange(8 * n_subjects) // 8)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("spread", [1, 10])
 def test_slopes_in_a_short_panel_are_not_shrunk(spread):
     fits, truth = (
@@ -131,6 +136,7 @@ def test_a_new_subject_is_predicted_and_forecast_at_its_own_level():
         np.testing.assert_allclose(fit.forecast(subject, 20)["mean"][-3:], subject[list("abc")].mean(), atol=2.5)
 
 
+@pytest.mark.study
 def test_many_short_recordings_without_offsets_give_the_true_graph():
     assert (
         rate(
@@ -149,12 +155,14 @@ def driven(seed, memory=0.0):
     return values
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("memory", [0, 0.7])
 def test_a_hidden_driver_makes_no_edges(memory):
     fits = [bg.fit_dbn(driven(seed, memory), max_lag=2) for seed in range(10)]
     assert np.mean([cross_pairs(fit) == {("x0", "x1")} and "1 hidden driver" in fit.summary() for fit in fits]) >= 0.8
 
 
+@pytest.mark.study
 def test_a_recorded_driver_is_not_taken_for_a_hidden_one():
     def holds(seed):
         values = np.random.default_rng(seed).normal(size=(1000, 8))
@@ -167,6 +175,7 @@ def test_a_recorded_driver_is_not_taken_for_a_hidden_one():
     assert rate(holds, 5) >= 0.8
 
 
+@pytest.mark.study
 def test_a_true_statement_does_not_turn_a_total_into_a_hidden_driver():
     def holds(seed):
         rng = np.random.default_rng(seed)
@@ -181,6 +190,7 @@ def test_a_true_statement_does_not_turn_a_total_into_a_hidden_driver():
     assert rate(holds) >= 0.9
 
 
+@pytest.mark.study
 def test_a_hidden_driver_is_found_although_statements_rule_out_the_edges_that_it_would_make():
     known = bg.Forbid(cause="*", effect="*", lag=0)
     fits = [bg.fit_dbn(driven(seed, 0.7), max_lag=2, knowledge=known) for seed in range(5)]

@@ -38,6 +38,7 @@ def test_real_edges_are_stable_and_others_are_not(ensemble):
     assert "not the probability" in ensemble.summary()
 
 
+@pytest.mark.study
 def test_a_marginal_edge_comes_and_goes(mode):
     def holds(seed):
         series = noise(seed=seed)
@@ -59,6 +60,7 @@ def test_a_stable_edge_that_the_fit_lacks_is_listed(ensemble):
     assert set(edges[edges["in_fit"]].set_index(["cause", "effect", "lag"]).index) == edge_set(ensemble.fit)
 
 
+@pytest.mark.study
 def test_a_linear_normal_chain_has_no_direction(mode):
     def edges(seed):
         fit = bg.fit_dbn(noise(seed=seed).eval("b = b + 0.8 * a").eval("c = c + 0.8 * b"), max_lag=2, **mode)
@@ -69,6 +71,7 @@ def test_a_linear_normal_chain_has_no_direction(mode):
     assert strongest["direction_undecided"].mean() >= 0.8
 
 
+@pytest.mark.study
 def test_the_default_bootstrap_leaves_both_links_of_a_linear_chain_undecided():
     def holds(seed):
         series = noise(seed=seed)
@@ -80,6 +83,7 @@ def test_the_default_bootstrap_leaves_both_links_of_a_linear_chain_undecided():
     assert rate(holds, 5) >= 0.8
 
 
+@pytest.mark.study
 def test_resamples_choose_their_own_order(mode):
     def holds(seed):
         series = noise(seed=seed).assign(b=lambda frame: frame.b + 0.8 * frame.a)
@@ -91,6 +95,7 @@ def test_resamples_choose_their_own_order(mode):
     assert rate(holds, 5) >= 0.8
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("effect", "knowledge"),
     [
@@ -127,6 +132,7 @@ def test_hard_statements_hold_in_every_resample(mode):
     assert stability.sel(cause="rain", effect="river").sum() == 0
 
 
+@pytest.mark.study
 def test_the_band_of_a_linear_effect_is_as_wide_as_its_standard_error():
     ratios = []
     for seed in range(5):

@@ -70,12 +70,14 @@ def test_the_published_settings_reach_the_authors_objective(shared_data, case):
     assert bg.compare(fit.edges, folder / case / "truth.csv")["f1"] > reference["f1"] - 0.05
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("kind", "floor"), [("additive", 0.88), ("index", 0.9), ("poisson", 0.7)])
 def test_defaults_recover_a_random_network(kind, floor):
     cases = [random_dbn(kind, seed=seed) for seed in range(11, 15)]
     assert np.mean([bg.compare(bg.fit_dbn(series, max_lag=3), truth)["f1"] for series, truth in cases]) > floor
 
 
+@pytest.mark.study
 def test_second_hand_effects_in_a_flow_are_left_out():
     cases = [lorenz96(seed=seed) for seed in range(3)]
     fits = [bg.fit_dbn(series, max_lag=1) for series, _ in cases]
@@ -92,6 +94,7 @@ def test_a_weak_straight_effect_beside_a_strong_curved_one_is_kept():
     assert rate(holds) >= 0.8
 
 
+@pytest.mark.study
 def test_more_rows_do_not_turn_misfit_into_edges():
     cases = [random_dbn("additive", n_variables=4, n_rows=12_000, max_lag=1, seed=seed) for seed in range(2)]
     assert np.mean([bg.compare(bg.fit_dbn(series, max_lag=1), truth)["f1"] for series, truth in cases]) >= 0.9
@@ -127,6 +130,7 @@ def test_a_weak_shortcut_beside_a_strong_linear_path_is_kept():
     assert ("a", "c", 1) in edge_set(bg.fit_dbn(series, max_lag=2))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("effect", "expected"),
     [
@@ -147,6 +151,7 @@ def test_effects_without_any_correlation_are_found(effect, expected):
     assert rate(holds) >= 0.8
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("lag", [0, 1])
 def test_one_random_walk_driving_the_changes_of_another_is_found(lag):
     def holds(seed):
@@ -158,6 +163,7 @@ def test_one_random_walk_driving_the_changes_of_another_is_found(lag):
     assert rate(holds) >= 0.8
 
 
+@pytest.mark.study
 def test_a_switch_that_is_rarely_on_is_found():
     def holds(seed):
         series = noise(seed=seed)
@@ -168,6 +174,7 @@ def test_a_switch_that_is_rarely_on_is_found():
     assert rate(holds) >= 0.9
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("shape", ["uniform", "laplace", "gumbel"])
 def test_noise_that_is_not_normal_orients_a_linear_edge(shape):
     def holds(seed):
@@ -194,6 +201,7 @@ def test_penalties_and_thresholds_act_per_lag(options):
     assert set(bg.fit_dbn(catchment(), max_lag=2, **options).edges["lag"]) == {0, 1}
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("options", [{}, {"l1": 0.002, "l2": 0.002, "threshold": 0.3}])
 def test_two_hidden_layers(options):
     fits = [bg.fit_dbn(catchment(seed=seed), max_lag=2, hidden=(6, 3), **options) for seed in range(5)]
@@ -207,12 +215,14 @@ def test_two_hidden_layers(options):
     assert np.mean([(fit.predict() - fit.series.to_frame())["river"].std() for fit in fits]) < 5.5
 
 
+@pytest.mark.study
 def test_max_lag_is_chosen_from_the_data_and_covers_the_statements():
     assert rate(lambda seed: bg.fit_dbn(catchment(seed=seed)).max_lag == 2) >= 0.9
     assert rate(lambda seed: bg.fit_dbn(noise(seed=seed)).max_lag == 1) >= 0.9
     assert bg.fit_dbn(noise(), knowledge=bg.Forbid(cause="a", effect="b", lag=2)).max_lag == 2
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("lag", "effect"), [(7, lambda a: 0.5 * a), (30, lambda a: a), (4, np.square)], ids=["week", "over a day", "square"]
 )

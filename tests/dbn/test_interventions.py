@@ -41,6 +41,7 @@ def means(forecast):
     return forecast.pivot(index="step", columns="variable", values="mean")
 
 
+@pytest.mark.study
 def test_holding_a_variable_moves_its_descendants_alone():
     tables = [
         means(chain(seed).forecast(steps=5, do={"b": 2})) - means(chain(seed).forecast(steps=5, do={"b": 0}))
@@ -50,6 +51,7 @@ def test_holding_a_variable_moves_its_descendants_alone():
     np.testing.assert_allclose(np.mean(tables, axis=0), expected, atol=0.08)
 
 
+@pytest.mark.study
 def test_a_held_variable_has_no_noise_to_pass_on():
     widths = [
         chain(seed).forecast(steps=3, do={"b": [1, None, None]}).eval("upper - lower")[[1, 5, 10]]
@@ -58,6 +60,7 @@ def test_a_held_variable_has_no_noise_to_pass_on():
     np.testing.assert_allclose(np.mean(widths, axis=0), 2 * 1.645 * np.sqrt([0, 1.64, 1]), rtol=0.05)
 
 
+@pytest.mark.study
 def test_total_effects_follow_all_paths_and_their_intervals_cover():
     tables, truth = [chain(seed).total_effect("a", "c", 5) for seed in range(N_SEEDS)], [0, 0, 0, -1.2, -0.6, -0.3]
     assert list(tables[0].columns) == ["step", "mean", "lower", "upper"]
@@ -70,6 +73,7 @@ def test_total_effects_follow_all_paths_and_their_intervals_cover():
     assert chain(0).total_effect("c", "a", 3)["mean"].abs().max() < 0.02
 
 
+@pytest.mark.study
 def test_an_undecided_direction_widens_the_effect_and_leaves_the_forecast_alone():
     spans, widths = [], []
     for seed in range(N_SEEDS):
@@ -122,6 +126,7 @@ def test_counts_are_drawn_from_the_negative_binomial(mean, shape, tolerance):
     np.testing.assert_allclose(drawn, scipy.stats.nbinom.ppf(uniform, shape, shape / (shape + mean)), rtol=tolerance)
 
 
+@pytest.mark.study
 def test_an_explanation_splits_a_value_as_the_true_model_does():
     errors = []
     for seed in range(N_SEEDS):
@@ -158,6 +163,7 @@ def test_a_row_is_found_by_its_recording_and_local_time():
         fit.explain(series, times[27], "c")
 
 
+@pytest.mark.study
 def test_a_backtest_has_the_errors_of_the_true_model():
     tables = [chain(seed).backtest(1, folds=1) for seed in range(6)]
     error, naive, coverage = np.mean([own[["error", "naive_error", "coverage"]] for own in tables], axis=0).T

@@ -39,6 +39,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_kinds_are_found_from_the_values(kind):
     for make in COLUMNS[kind]:
@@ -61,6 +62,7 @@ def test_a_given_kind_is_used_and_reported():
     assert (found.facts["count"], "count" in given.facts) == ("'a'", False)
 
 
+@pytest.mark.study
 def test_an_effect_on_a_binary_variable_is_not_confidently_reversed():
     def holds(seed):
         series = noise(1000, seed)
@@ -83,6 +85,7 @@ def test_a_binary_variable_is_predicted_by_its_probability():
     assert forecast[["mean", "lower", "upper"]].tolist() == pytest.approx([expit(0.5), 0, 1], abs=0.07)
 
 
+@pytest.mark.study
 def test_a_rare_coin_in_many_games_has_no_edges():
     def holds(seed):
         goal = 1 * (np.random.default_rng(seed).random(4000) < 0.03)
@@ -92,6 +95,7 @@ def test_a_rare_coin_in_many_games_has_no_edges():
     assert rate(holds) >= 0.9
 
 
+@pytest.mark.study
 def test_games_that_differ_in_their_rates_make_no_self_loops():
     def holds(seed):
         rng = np.random.default_rng(seed)
@@ -139,6 +143,7 @@ def test_a_positive_variable_is_predicted_by_its_mean_and_not_its_median():
     assert ratio.median() == pytest.approx(1, abs=0.12)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("levels", [np.arange(4), np.array(["idle", "low", "high", "fault"])], ids=["codes", "text"])
 def test_a_category_is_one_node_as_cause_and_as_effect(levels):
     def simulate(seed):

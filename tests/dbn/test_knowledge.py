@@ -68,6 +68,7 @@ def test_requiring_everything_leaves_lag_zero_acyclic(mode):
     assert nx.is_directed_acyclic_graph(nx.DiGraph(zip(instant.cause, instant.effect, strict=True)))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("cause", "effect"), ["ab", "ba"])
 @pytest.mark.parametrize("kind", [bg.Depends, bg.Require])
 def test_a_statement_settles_a_direction_that_the_data_leave_open(kind, cause, effect):
@@ -85,6 +86,7 @@ def weak_effect(n_rows, size, seed=0):
     return series.assign(b=series["b"] + size * cause)
 
 
+@pytest.mark.study
 def test_soft_statements_tip_a_marginal_edge():
     def is_found(size, *statements):
         return rate(lambda seed: ("a", "b", 1) in edge_set(fit_with(*statements, series=weak_effect(500, size, seed))))
@@ -133,6 +135,7 @@ def test_soft_statements_change_the_l1_penalty():
     assert lowered < plain - 0.05 < plain + 0.02 < raised
 
 
+@pytest.mark.study
 def test_wrong_soft_statements_give_way_as_the_data_grow():
     statements = bg.Independent(cause="a", effect="b", confidence=0.99), bg.Depends(cause="c", effect="d", lag=1)
     few, many = (

@@ -51,6 +51,7 @@ def test_recordings_are_aligned_by_name_and_offsets_make_no_edges(mode):
     pd.testing.assert_frame_equal(shifted.edges, plain.edges, rtol=1e-2)
 
 
+@pytest.mark.study
 def test_many_short_recordings_with_offsets_make_no_self_loops(mode):
     def holds(seed):
         rng = np.random.default_rng(seed)
@@ -90,6 +91,7 @@ def test_missing_values_cost_only_their_own_rows(mode):
     assert "Rows used" in fit.summary()
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("walk", [False, True])
 def test_imputation_makes_no_edges(walk):
     def holds(seed):
@@ -184,6 +186,7 @@ def test_too_little_or_too_much_is_refused(source, max_lag, message):
         bg.fit_dbn(source, max_lag=max_lag)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "make",
     [

@@ -181,6 +181,7 @@ def test_causes_that_stand_in_for_each_other_share_their_probability():
     assert rate(holds) >= 0.8
 
 
+@pytest.mark.study
 def test_probabilities_are_calibrated_and_hardly_depend_on_the_seed():
     chances, truths, moves = [], [], []
     for kind, seed in itertools.product(["additive", "index", "poisson"], range(3)):
@@ -216,6 +217,7 @@ def test_the_ranking_has_every_pair_and_keeps_apart_what_rounds_to_one():
     np.testing.assert_allclose(ranking["size"].head(2), [2, 6], rtol=0.2)
 
 
+@pytest.mark.study
 def test_the_intervals_of_sizes_cover_what_they_say():
     covered, widths = [], []
     for seed in range(40):

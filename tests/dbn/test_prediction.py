@@ -35,6 +35,7 @@ def test_each_recording_is_predicted_at_its_own_level():
     assert fit.forecast(parts[1][-2:], 1).set_index("variable").loc["rain", "mean"] == pytest.approx(505, abs=0.3)
 
 
+@pytest.mark.study
 def test_forecasts_of_an_autoregression_match_the_closed_form():
     histories = [noise(seed=seed).assign(a=lambda frame: smooth(frame.a, 0.8)) for seed in range(8)]
     forecasts = [
@@ -48,6 +49,7 @@ def test_forecasts_of_an_autoregression_match_the_closed_form():
     np.testing.assert_allclose(upper - lower, 2 * 1.645 * np.sqrt((1 - 0.64**steps) / 0.36), rtol=0.06)
 
 
+@pytest.mark.study
 def test_a_random_walk_is_forecast_beyond_the_range_it_was_fitted_on():
     walks = [(noise(seed=seed) + 0.5).cumsum() for seed in range(10)]
     errors = [bg.fit_dbn(own, max_lag=2).forecast(own, 20)["mean"].to_numpy()[-4:] - own.iloc[-1] - 10 for own in walks]
@@ -55,6 +57,7 @@ def test_a_random_walk_is_forecast_beyond_the_range_it_was_fitted_on():
     assert np.sqrt(np.mean(np.square(errors))) < 1.5 * 20 * 2 / np.sqrt(500)
 
 
+@pytest.mark.study
 def test_every_random_walk_of_a_series_is_forecast_near_its_drift():
     def holds(seed):
         series = (noise(seed=seed) + 0.5).cumsum()
@@ -64,6 +67,7 @@ def test_every_random_walk_of_a_series_is_forecast_near_its_drift():
     assert rate(holds) >= 0.8
 
 
+@pytest.mark.study
 def test_long_forecasts_of_skewed_series_stay_at_their_level():
     def holds(seed):
         shocks = noise(1000, seed)
@@ -86,6 +90,7 @@ def test_long_forecasts_of_skewed_series_stay_at_their_level():
     assert rate(holds, 5) >= 0.8
 
 
+@pytest.mark.study
 def test_a_loop_through_a_curved_network_does_not_run_away():
     """The series is pulled back near zero, and would be pushed away beyond the values that it took."""
 
@@ -143,6 +148,7 @@ def test_a_response_shows_sign_and_shape(fit):
     )
 
 
+@pytest.mark.study
 def test_slopes_are_unbiased_by_default_and_shrunk_by_the_published_penalties(mode):
     fits = [bg.fit_dbn(catchment(seed=seed), max_lag=2, **mode) for seed in range(8)]
     slope = np.mean(

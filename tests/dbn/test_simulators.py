@@ -25,6 +25,7 @@ def test_a_recorded_system_is_seeded(kind):
     assert (len(series), len(truth)) == (100, 20)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", recorded.KINDS)
 def test_the_graphs_of_recorded_systems_are_recovered(kind):
     cases = [random_dbn(kind, n_variables=8, max_lag=2, seed=seed) for seed in range(2)]

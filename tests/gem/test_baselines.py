@@ -122,6 +122,7 @@ def test_a_slow_trend_makes_no_edges():
     assert (fit.baselines["drift_sd"] > 0.2).all()
 
 
+@pytest.mark.study
 def test_activity_that_only_all_labels_together_reveal_makes_no_edges():
     """Streams this short say little about one label's multiplier, so other labels would stand in for it."""
     model = bg.simulate.EventModel(rates=dict(zip("ABCDE", (0.02, 0.05, 0.05, 0.1, 0.2), strict=True)))

@@ -63,6 +63,7 @@ def tickets(seed, n_cases=400):
     return frame(rows)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("closing", [None, ["solved"]])
 def test_a_case_closes_once_and_nothing_follows(closing):
     history = frame([("open", 0, "filed"), ("open", 2, "note"), ("over", 0, "filed"), ("over", 2, "solved")])

@@ -111,6 +111,7 @@ def test_the_size_of_an_effect_lies_in_its_interval_nine_times_in_ten():
     assert np.mean(inside) >= 0.78
 
 
+@pytest.mark.study
 def test_a_delayed_chain_is_found_and_a_right_expert_is_supported():
     right = 0
     for seed in range(20):

@@ -19,6 +19,7 @@ def by_date(frame, rows):
     return frame.assign(time=frame["time"].mask(rows, frame["time"].dt.floor("D")))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("every", [2, 10, 10_000])
 def test_dates_among_which_some_rows_have_a_time_make_no_edges(every):
     frames = (dated(seed=seed) for seed in range(10))

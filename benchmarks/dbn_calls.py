@@ -121,7 +121,7 @@ def time_calls(n_variables: int, n_rows: int) -> dict[str, str]:
             "plots.response": lambda: plot("response", fits[0], "x0", "x0"),
             "plots.total_effect": lambda: plot("total_effect", fits[0], "x0", "x2"),
             "plots.series_forecast": lambda: plot("series_forecast", fits[0], series, 24, "x0"),
-            "plots.prediction_check": lambda: plot("prediction_check", fits[0]),
+            "plots.prediction_check": lambda: plot("prediction_check", fits[0], "x0"),
             "plots.explanation": lambda: plot("explanation", fits[0].explain(variable="x0")),
             "bayesgem dbn": lambda: command("dbn", path, "--out", out),
             "bayesgem show": lambda: command("show", out),

@@ -128,8 +128,8 @@ def describe_edge(candidate: Candidate, cause: str, delays: Delays) -> tuple[Edg
         windows = _window_posterior(candidate, term, delays)
         if term.kind == "trigger":
             # A trigger's events are in proportion to its width.
-            stretch = np.sqrt(windows[1] @ np.log((windows[0] - term.lower) / (term.upper - term.lower)) ** 2)
-            doubt = stretch * candidate.extra_events[candidate.columns[term]] / timeline.sizes[timeline.index[cause]]
+            log_error = np.sqrt(windows[1] @ np.log((windows[0] - term.lower) / (term.upper - term.lower)) ** 2)
+            doubt = log_error * candidate.extra_events[candidate.columns[term]] / timeline.sizes[timeline.index[cause]]
     first, last = np.searchsorted(windows[1].cumsum(), INTERVAL).clip(max=windows.shape[1] - 1)
     bounds = min(windows[0, first], window), max(windows[0, last], window)
     return Edge(cause, Interval(window, *bounds), ratio), windows, float(doubt)

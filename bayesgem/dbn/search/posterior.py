@@ -80,11 +80,11 @@ class Search:
         """Settle on the graph to report, and average over draws made with ``rng``."""
         self.explore()
         self.fit_drawn()
-        places = self.advance(SWEEPS, CAUTION)
+        self.advance(SWEEPS, CAUTION)
         # The choice may rest on a set of parents that was only extrapolated to, and that its fit did not bear out.
         for _ in range(2):
             if self.explore():
-                self._choose(places, CAUTION)
+                self.advance(SWEEPS, CAUTION)
         self.explore()
         self.rng = rng
         return self.summarise()
@@ -142,8 +142,8 @@ class Search:
             ]
         self.pool.families(wanted, self.best)
 
-    def advance(self, n_sweeps: int, cost: float = 0.0) -> np.ndarray:
-        """Draw graphs, learn the prior from them, and choose the best graph; returns its order."""
+    def advance(self, n_sweeps: int, cost: float = 0.0) -> None:
+        """Draw graphs, learn the prior from them, and fit the best one when each edge has this extra ``cost``."""
         graphs, shape = self.pool.graphs(), (2, self.n_variables, self.n_edges)
         chances, present = np.zeros(shape), np.zeros(shape)
         for effect, (drawn, log_odds) in enumerate(self._draws(graphs, n_sweeps)):
@@ -156,12 +156,7 @@ class Search:
         agreement = ((places[:, None] < places[..., None]) * present.sum(axis=0)[:, : self.n_variables]).sum(
             axis=(1, 2)
         )
-        self._choose(places[agreement.argmax()], cost)
-        return places[agreement.argmax()]
-
-    def _choose(self, places: np.ndarray, cost: float) -> None:
-        """Fit the best graph under an order, when each edge has an extra ``cost``."""
-        parents = self.under_prior(self.pool.graphs(), cost).mode(places)
+        parents = self.under_prior(graphs, cost).mode(places[agreement.argmax()])
         self.best = self.pool.grow(self.pool.families(list(enumerate(parents))))
 
     def summarise(self) -> Posterior:

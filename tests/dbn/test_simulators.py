@@ -34,6 +34,12 @@ def test_the_graphs_of_recorded_systems_are_recovered(kind):
     assert np.mean(scores) >= 0.85
 
 
+@pytest.mark.study
+def test_the_lags_of_recorded_systems_are_recovered_on_average():
+    cases = [random_dbn(kind, n_variables=8, max_lag=2, seed=seed) for seed, kind in enumerate(recorded.KINDS)]
+    assert np.mean([bg.compare(bg.fit_dbn(series), truth)["f1"] for series, truth in cases]) >= 0.85
+
+
 def test_counts_have_means_between_one_and_three():
     series, _ = random_dbn("poisson", n_rows=2000)
     assert (series % 1 == 0).all().all()

@@ -1,11 +1,21 @@
 """What the tests and the package's doctests share."""
 
+import os
 import sys
+import tempfile
 
 import matplotlib
 import pytest
 
 matplotlib.use("agg")
+
+
+def pytest_configure(config):
+    """Keep compiled programs out of the user's cache. The workers of a run inherit its folder, and share them."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["BAYESGEM_CACHE_DIR"] = folder.name
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the c
 import threadpoolctl
 
 Result = TypeVar("Result")
+
+_MOST_BRIEF_THREADS = 4  # brief tasks hold Python's lock for part of their time, so more would only queue for it
 
 # BLAS has one setting per process, so the first of overlapping fits limits it and the last restores it.
 _lock = threading.RLock()
@@ -39,6 +42,16 @@ def workers(n_jobs: int | None, *, is_large: bool = False) -> Iterator[Callable[
         options = {"backend": "loky"}  # A fork copies the locks that JAX's threads hold, and then waits for ever.
     with _one_blas_thread(), joblib.Parallel(n_jobs, **options) as parallel:
         yield lambda function, tasks: parallel(joblib.delayed(single_threaded)(function, *task) for task in tasks)
+
+
+def in_threads(function: Callable[..., Result], tasks: Sequence[tuple[Any, ...]], n_jobs: int | None) -> list[Result]:
+    """As `run_tasks`, for tasks of a few milliseconds. joblib looks for results only every ten."""
+    n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
+    n_threads = n_jobs if n_jobs > 0 else joblib.cpu_count() + 1 + n_jobs
+    if (n_threads := min(n_threads, len(tasks), _MOST_BRIEF_THREADS)) <= 1:
+        return [function(*task) for task in tasks]
+    with ThreadPoolExecutor(n_threads) as threads:
+        return list(threads.map(lambda task: function(*task), tasks))
 
 
 def single_threaded(function: Callable[..., Result], *arguments: Any) -> Result:

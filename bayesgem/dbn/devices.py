@@ -1,24 +1,20 @@
 """Which device the work runs on, and workers that keep to it."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import joblib
 
-from bayesgem.parallel import run_tasks
+from bayesgem.parallel import in_threads, run_tasks
 
 Result = TypeVar("Result")
 
-# JAX 0.10 compiles for a CPU twice as fast with its older emitters, and the code is as fast. Later versions lack them.
-_COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
-
-def jit(*static: str) -> Callable[[Callable[..., Any]], Any]:
-    """`jax.jit` with the names of the static arguments. Within another ``jit``, call the result's ``__wrapped__``."""
-    return functools.partial(jax.jit, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
+def chosen_device() -> Any:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def on_cpu() -> bool:
@@ -31,13 +27,24 @@ def run_on_device(function: Callable[..., Result], tasks: Iterable[tuple], n_job
 
     Each local process would claim most of a GPU's memory, so there the workers are threads. A cluster's are its own.
     """
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    device = (chosen, 0) if chosen is None or isinstance(chosen, str) else (chosen.platform, chosen.id)
+    device = _address()
     backend, configured = joblib.parallel.get_active_backend()
     has_processes = isinstance(backend, joblib.parallel.LokyBackend | joblib.parallel.MultiprocessingBackend)
     shares_card = has_processes and jax.default_backend() != "cpu"
     with joblib.parallel_config("threading", n_jobs=configured) if shares_card else contextlib.nullcontext():
         yield from run_tasks(_call_on, ((*device, function, *task) for task in tasks), n_jobs, is_large=True)
+
+
+def run_briefly(function: Callable[..., Result], tasks: list[tuple], n_jobs: int | None) -> Iterable[Result]:
+    """As `run_on_device`, for tasks of a few milliseconds."""
+    if isinstance(joblib.parallel.get_active_backend(prefer="threads")[0], joblib.parallel.ThreadingBackend):
+        return in_threads(_call_on, [(*_address(), function, *task) for task in tasks], n_jobs)
+    return run_on_device(function, tasks, n_jobs)
+
+
+def _address() -> tuple[str | None, int]:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (chosen, 0) if chosen is None or isinstance(chosen, str) else (chosen.platform, chosen.id)
 
 
 def _call_on(platform: str | None, number: int, function: Callable[..., Result], *arguments: Any) -> Result:

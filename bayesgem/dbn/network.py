@@ -15,6 +15,7 @@ Tree = TypeVar("Tree")
 
 STRAIGHT_WEIGHT = 2.0  # the fixed output weight of a straight unit, whose slope is therefore half its kernel
 WEIGHT_SD = 2.0  # of the normal prior on a curved unit's weights: 1 for a tanh unit on standardised data
+INTERCEPT_SD = 5.0
 
 
 class Network(NamedTuple):
@@ -67,6 +68,21 @@ def forward(network: Network, windows: Array, features: Array | None = None) -> 
     if features is None:
         features = jnp.zeros((*network.baseline.shape, windows.shape[1]))
     return jax.vmap(predictor, (0, None, 0))(network, windows, features)
+
+
+def prior_precision(network: Network, slope_sd: np.ndarray) -> Network:
+    """Of each parameter, given ``slope_sd`` (columns, inputs). It is 0 for those that a straight unit leaves fixed."""
+    curved, (first, *later) = ~network.straight / WEIGHT_SD**2, network.weights
+    return Network(
+        kernel=np.where(network.straight[..., None], (STRAIGHT_WEIGHT / 4 / slope_sd[:, None]) ** 2, WEIGHT_SD**-2),
+        biases=(curved, *(np.full(bias.shape, INTERCEPT_SD**-2) for bias in network.biases[1:])),
+        weights=(
+            np.broadcast_to(curved[:, None], first.shape),
+            *(np.full(layer.shape, WEIGHT_SD**-2) for layer in later),
+        ),
+        baseline=np.ones(network.baseline.shape),
+        tail=None,
+    )
 
 
 def input_strengths(network: Network) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack
 
 _EXACT = 1e-12  # of a sum of squares: what is left of it below this share is rounding error
 
@@ -36,7 +36,8 @@ class Regression(NamedTuple):
         return cls(centred @ centred.T, data.shape[1], np.zeros((0, len(data))))
 
     def block(self, rows: Any, columns: Any = slice(None)) -> np.ndarray:
-        return self.gram[rows][..., columns] - self.factor[:, rows].T @ self.factor[:, columns]
+        left = self.factor[:, rows]
+        return self.gram[rows][..., columns] - left.T @ (left if columns is rows else self.factor[:, columns])
 
     def squares(self, series: Any = slice(None)) -> np.ndarray:
         """The residual sums of squares."""
@@ -54,7 +55,7 @@ class Regression(NamedTuple):
         cross = sd * self.block(regressors)
         precision = cross[:, regressors] * sd.T
         root = np.linalg.cholesky(precision + np.diag(1 + _EXACT * np.diagonal(self.gram)[regressors] * sd[:, 0] ** 2))
-        factor = np.vstack([self.factor, solve_triangular(root, cross, lower=True, check_finite=False)])
+        factor = np.vstack([self.factor, lapack.dtrtrs(root.T, cross, trans=True)[0]])
         return self._replace(factor=factor, occam=self.occam - np.log(np.diagonal(root)).sum())
 
     def coefficients(self, target: int, regressors: Sequence[int] | np.ndarray, variance: Any) -> np.ndarray:
@@ -67,6 +68,19 @@ class Regression(NamedTuple):
         information = self.squares(first) * variance
         explained = self.block(target, first) ** 2 * variance / (1 + information) / self.squares(target)
         return -(self.n_rows * np.log(np.maximum(1 - explained, _EXACT)) + np.log1p(information)) / 2
+
+    def log_bayes_factors_together(self, target: int, regressors: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """For adding all the ``regressors``, under each of some ``variances`` that they share.
+
+        Householder's rotations leave each regressor related only to the next, and the target only to the first. The
+        systems of all variances then make one tridiagonal matrix, which is factorised from its far end.
+        """
+        series = np.append(target, regressors)
+        _, diagonal, beside, _, _ = lapack.dsytrd(self.block(series, series), lower=True, lwork=32 * len(series))
+        scaled = np.outer(variances, np.append(beside[:0:-1], 0)).ravel()[:-1]
+        pivots = lapack.dpttrf(1 + np.outer(variances, diagonal[:0:-1]).ravel(), scaled)[0].reshape(len(variances), -1)
+        left = np.maximum(1 - beside[0] ** 2 * variances / pivots[:, -1] / self.squares(target), _EXACT)
+        return -(self.n_rows * np.log(left) + np.log(pivots).sum(axis=1)) / 2
 
     def select(
         self, target: int, variance: np.ndarray, costs: np.ndarray, most: int = 10

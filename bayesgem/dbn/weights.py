@@ -8,9 +8,8 @@ import numpy as np
 
 from bayesgem.dbn.constraints import Constraints
 from bayesgem.dbn.design import Design, row_weights
-from bayesgem.dbn.network import Network, resize
+from bayesgem.dbn.network import Network, prior_precision, resize
 from bayesgem.dbn.search.families import Family
-from bayesgem.dbn.search.laplace import prior_precision
 from bayesgem.dbn.settings import Settings
 from bayesgem.dbn.solvers.lagrangian import starting_network
 from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, into_blocks, to_network, to_vector, vector_bounds
@@ -55,7 +54,7 @@ class WeightFitter:
             l2 = l2._replace(kernel=l2.kernel * 0 + self.settings.l2)
         weights = row_weights(design.observed, None if counts is None else counts[None])
         blocks = Blocks._make([*self.data, into_blocks(weights, layout).swapaxes(0, 1)])
-        terms = np.zeros((layout.n_columns, 1)), l2, start.tail, self.likelihood, noise, self.rounding
+        terms = np.float32(0), l2, start.tail, self.likelihood, noise, self.rounding
         objective = Objective(blocks, *terms)
 
         # What has no prior is fixed, and so are the units that a narrower family lacks.

@@ -90,7 +90,7 @@ def test_blocks_hold_every_row_once_and_stay_within_the_budget():
 
 def test_products_ask_for_full_precision():
     vector, problem, layout = random_case((2,))
-    program = value_and_gradient.lower(vector.astype(np.float32), problem, layout=layout).as_text()
+    program = value_and_gradient.jitted.lower(vector.astype(np.float32), problem, layout=layout).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

@@ -13,10 +13,10 @@ import bayesgem as bg
 from bayesgem.dbn import likelihoods
 from bayesgem.dbn.bayesian import Bayesian
 from bayesgem.dbn.design import build_design
+from bayesgem.dbn.network import INTERCEPT_SD
 from bayesgem.dbn.regression import Regression
 from bayesgem.dbn.search.families import curves, line
 from bayesgem.dbn.search.graphs import Graphs, Orders, Scored, as_graph
-from bayesgem.dbn.search.laplace import INTERCEPT_SD
 from tests.dbn.examples import catchment, edge, noise, rate
 
 

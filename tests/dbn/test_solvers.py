@@ -120,12 +120,14 @@ def test_other_data_and_settings_of_a_similar_size_compile_nothing():
         compiled = (
             value_and_gradient,
             solve._solve_on_device,
+            kernels.predictors,
             kernels.predict,
             kernels.weigh,
             kernels.normal_equations,
+            kernels.cross_products,
             kernels.screen,
         )
-        return sum(function._cache_size() for function in compiled)
+        return sum(len(function.loaded) for function in compiled)
 
     before = [run(500, seed) for seed in range(2)][-1]
     # The widest network in use is the one thing that the data can change.

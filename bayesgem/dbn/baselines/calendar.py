@@ -52,8 +52,8 @@ class TimeTerm(NamedTuple):
         if self.form == "wave":
             return np.cos(2 * np.pi * share - np.pi / 2 * knots)
         if self.form == "profile":
-            distance = (self.size * share - knots + self.size / 2) % self.size - self.size / 2
-            return np.maximum(1 - np.abs(distance), 0)
+            distance = np.abs(self.size * share % self.size - knots)
+            return np.maximum(1 - np.minimum(distance, self.size - distance), 0)
         return share[None] if self.form == "trend" else np.clip(self.size * share - knots, 0, 1)
 
 

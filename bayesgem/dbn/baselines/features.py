@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesgem.dbn import likelihoods
 from bayesgem.dbn.baselines.calendar import Calendar
-from bayesgem.dbn.baselines.terms import KINDS, Basis, Choice, membership
+from bayesgem.dbn.baselines.terms import KINDS, Basis, Choice, sums_by_recording
 from bayesgem.dbn.design import Design
 
 N_FEATURES = 12
@@ -80,8 +80,9 @@ class Features(NamedTuple):
 
     def free_sd(self, design: Design) -> np.ndarray:
         """The standard deviation that each column's baseline leaves of it."""
-        pairs = zip(design.windows[: design.n_columns], self.values, strict=True)
-        return np.array([(x - np.linalg.lstsq(features.T, x)[0] @ features).std() for x, features in pairs])
+        present, gram = design.windows[: design.n_columns, :, None], self.values @ self.values.swapaxes(1, 2)
+        slopes = np.linalg.pinv(gram, hermitian=True) @ (self.values @ present)
+        return (present - self.values.swapaxes(1, 2) @ slopes).std(axis=(1, 2))
 
     def _expand(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return tuple(np.einsum("cf,cfm->cm", coefficients, part) for part in (self.of_basis, self.of_recordings))  # type: ignore[return-value]
@@ -138,17 +139,18 @@ def _directions(
     """Orthonormal directions among the coefficients of ``regressors`` and offsets, and the noise that is their unit."""
     likelihood, target, seen = design.encoding.likelihoods[column], design.targets[column], design.observed[column]
     series = np.vstack([target, design.windows[inputs]])
-    parents, groups = np.vstack([series[1 : 1 + n_parents], np.ones(len(target))]), membership(recording)
+    stacked = np.vstack([regressors, series[1 : 1 + n_parents], np.ones(len(target)), series])
+    n_random, n_all = len(regressors), len(stacked) - len(series)
+    series, weighted = stacked[n_all:], np.empty_like(stacked)
     predictor = np.full(len(target), likelihoods.link(likelihood, (target[seen].sum() + 0.5) / (seen.sum() + 1)))
     # Penalised iteratively reweighted least squares, with the offsets integrated out.
     for _ in range(1 if likelihood == "t" else _NEWTON_STEPS):
         mean, derivative = likelihoods.mean_and_derivative(likelihood, predictor)
         series[0], weights = predictor + (target - mean) / derivative, seen * derivative / derivative[seen].mean()
-        shrinkage = offset_variance / (1 + offset_variance * (groups @ weights))
-        stacked = np.vstack([regressors, parents, series])
-        sums = groups @ (stacked * weights).T
-        gram = (stacked * weights) @ stacked.T - sums.T @ (shrinkage[:, None] * sums)
-        n_random, n_all = len(regressors), len(regressors) + len(parents)
+        shrinkage = offset_variance / (1 + offset_variance * np.bincount(recording, weights))
+        sums = sums_by_recording(np.multiply(stacked, weights, out=weighted), recording)
+        np.multiply(stacked, np.sqrt(weights), out=weighted)
+        gram = weighted @ weighted.T - sums.T @ (shrinkage[:, None] * sums)
         ridge = np.diag(np.where(np.arange(n_all) < n_random, 1, 1e-3))
         slopes = np.linalg.solve(gram[:n_all, :n_all] + ridge, gram[:n_all, n_all])
         offsets = shrinkage * (sums[:, n_all] - sums[:, :n_all] @ slopes)
@@ -174,6 +176,6 @@ def _directions(
     freedom = (
         n_random
         - np.trace(np.linalg.inv(gram[:n_random, :n_random] + np.eye(n_random)))
-        + shrinkage @ (groups @ weights)
+        + shrinkage @ np.bincount(recording, weights)
     )
     return directions.T[sizes > 1e-6][:N_FEATURES], float(np.sqrt(noise_variance)), min(freedom / seen.sum(), 0.9)

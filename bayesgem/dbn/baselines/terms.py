@@ -1,10 +1,10 @@
 """Each column's baseline as a sum of random effects, whose terms and variances the evidence chooses."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
-import scipy.sparse
 
 from bayesgem.dbn.baselines.calendar import Calendar, TimeTerm
 from bayesgem.dbn.baselines.hidden import Drivers
@@ -59,21 +59,21 @@ class Choice(NamedTuple):
 def make_basis(
     design: Design,
     calendar: Calendar,
-    clock: np.ndarray,
+    of_time: np.ndarray,
     has_offsets: bool,
     residuals: np.ndarray,
     drivers: Drivers | None,
 ) -> Basis:
-    """Gather the regressors. Some are made of the ``residuals`` (columns, rows) that edges and calendar leave."""
-    n_columns, blocks, forms, terms = design.n_columns, [calendar.columns(clock)], list[TimeTerm](), []
+    """Add to the calendar's columns, ``of_time``. Some regressors are made of the ``residuals`` (columns, rows)."""
+    n_columns, blocks, forms, terms = design.n_columns, [of_time], list[TimeTerm](), []
     for term in calendar.terms:
         # A step's time was picked among all rows, and a random walk of the variable itself looks like a drift.
-        cost = np.log(len(clock)) if term.kind == "drift" else DECISIVE
+        cost = np.log(len(design.rows)) if term.kind == "drift" else DECISIVE
         terms.append(Term(term.kind, len(forms) + np.arange(term.size), cost, term.time * (term.kind == "period")))
         forms += [term] * term.size
     kinds, steps = [form.kind for form in forms], np.flatnonzero([form.form == "step" for form in forms])
     if (n_steps := sum(time_term.form == "step" for time_term in calendar.terms)) > 1:
-        terms.append(Term("drift", steps, n_steps * np.log(len(clock))))
+        terms.append(Term("drift", steps, n_steps * np.log(len(design.rows))))
     if has_offsets:
         # An offset shows in the first rows of its recording, and in the offsets of the other variables.
         _, starts, recording = np.unique(design.recording, return_index=True, return_inverse=True)
@@ -107,12 +107,13 @@ class Comparison:
         )
         self.data = np.vstack([design.windows, basis.values])
         self.data -= self.data.mean(axis=1, keepdims=True)
-        self.plain, groups = Regression.of(self.data), membership(design.recording)
-        self.sums, self.lengths = groups @ self.data.T, groups.sum(axis=1)
+        self.plain = Regression(self.data @ self.data.T, len(design.rows), np.zeros((0, len(self.data))))
+        self.sums, self.lengths = sums_by_recording(self.data, design.recording), np.bincount(design.recording)
+        self.spreads = self.plain.squares()[self.n_inputs :]
         self.chosen: dict[tuple, Choice] = {}  # by column and parents, most of which stay from round to round
 
-    def choose(self, parents: list, slope_variance: np.ndarray) -> tuple[list[Choice], np.ndarray]:
-        """Each column's baseline given its parents, and the residuals in which offsets and hidden drivers remain.
+    def choose(self, parents: list, slope_variance: np.ndarray) -> list[Choice]:
+        """Each column's baseline given its parents.
 
         Variables share their cycles and steps, and under a tight prior one would stand in for another's baseline. So
         such a term's prior is widened, and if many columns have the term, all get it.
@@ -133,22 +134,26 @@ class Comparison:
         for members in (term.members for term in self.basis.terms if self.basis.is_rigid[term.members[0]]):
             if variances[:, members].all(axis=1).sum() >= widespread:
                 variances[:, members] = np.maximum(variances[:, members], _WIDE * self._unit(members))
-        choices = list(map(Choice, variances, offset_variances))
-        return choices, np.array([self.residuals(*task, choice) for task, choice in zip(tasks, choices, strict=True)])
+        return list(map(Choice, variances, offset_variances))
 
     def regression(self, choice: Choice) -> Regression:
         """With a baseline integrated out."""
         used = np.flatnonzero(choice.variances)
         return self._with_offsets(choice.offset_variance).given(self.n_inputs + used, choice.variances[used])
 
-    def residuals(self, column: int, parents: np.ndarray, slope_variance: np.ndarray, choice: Choice) -> np.ndarray:
-        used, kinds = np.flatnonzero(choice.variances), self.basis.kinds
-        regressors = np.append(parents, self.n_inputs + used).astype(int)
-        variances = np.append(slope_variance[parents], choice.variances[used])
-        slopes = self._with_offsets(choice.offset_variance).coefficients(column, regressors, variances)
-        is_driver = (kinds[used] == "hidden") & (used < len(kinds) - len(self.basis.traces))
-        slopes[len(parents) :][is_driver | (kinds[used] == "recording")] = 0
-        return self.data[column] - slopes @ self.data[regressors]
+    def residuals(self, parents: Sequence, slope_variance: np.ndarray, choices: Sequence[Choice]) -> np.ndarray:
+        """What parents and baselines leave of each column. Offsets and hidden drivers remain."""
+        kinds, slopes = self.basis.kinds, np.zeros((self.n_columns, len(self.data)))
+        for column, (inputs, choice) in enumerate(zip(map(list, parents), choices, strict=True)):
+            used = np.flatnonzero(choice.variances)
+            regressors = np.append(inputs, self.n_inputs + used).astype(int)
+            variances = np.append(slope_variance[column, inputs], choice.variances[used])
+            slopes[column, regressors] = self._with_offsets(choice.offset_variance).coefficients(
+                column, regressors, variances
+            )
+        is_driver = (kinds == "hidden") & (np.arange(len(kinds)) < len(kinds) - len(self.basis.traces))
+        slopes[:, self.n_inputs :] *= ~is_driver & (kinds != "recording")
+        return self.data[: self.n_columns] - slopes @ self.data
 
     def _choose(self, column: int, parents: np.ndarray, slope_variance: np.ndarray, has_offsets: bool) -> Choice:
         """Add terms for as long as the evidence rises."""
@@ -212,19 +217,17 @@ class Comparison:
 
     def _unit(self, members: np.ndarray) -> float:
         """The variance of each coefficient under which a term varies as much as the noise."""
-        return self.plain.n_rows / self.plain.squares(self.n_inputs + members).sum()
+        return self.plain.n_rows / self.spreads[members].sum()
 
     def _weigh(self, regression: Regression, column: int, term: Term) -> tuple[float, float]:
         """A term's log posterior odds at its best variance, and that variance for each of its regressors."""
-        members, variances = self.n_inputs + term.members, _VARIANCES[:, None] * self._unit(term.members)
-        sizes, directions = np.linalg.eigh(regression.block(members, members))
-        information = np.maximum(sizes, 0) * variances
-        explained = ((regression.block(column, members) @ directions) ** 2 * variances / (1 + information)).sum(axis=1)
-        left = np.maximum(1 - explained / regression.squares(column), 1e-12)
-        evidence = -(regression.n_rows * np.log(left) + np.log1p(information).sum(axis=1)) / 2
-        return evidence.max() - term.cost, variances[evidence.argmax(), 0]
+        variances = _VARIANCES * self._unit(term.members)
+        evidence = regression.log_bayes_factors_together(column, self.n_inputs + term.members, variances)
+        return evidence.max() - term.cost, variances[evidence.argmax()]
 
 
-def membership(recording: np.ndarray) -> scipy.sparse.csr_array:
-    """Which rows each recording has, shape (recordings, rows)."""
-    return scipy.sparse.csr_array((np.ones(len(recording)), (recording, np.arange(len(recording)))))
+def sums_by_recording(values: np.ndarray, recording: np.ndarray) -> np.ndarray:
+    """Shape (recordings, series), from ``values`` (series, rows). The rows of a recording follow each other."""
+    starts, sums = np.flatnonzero(np.diff(recording, prepend=-1)), np.zeros((recording[-1] + 1, len(values)))
+    sums[recording[starts]] = np.add.reduceat(values, starts, axis=1).T
+    return sums

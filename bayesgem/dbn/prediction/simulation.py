@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from bayesgem.dbn.devices import jit
 from bayesgem.dbn.encoding import Encoding
 from bayesgem.dbn.likelihoods import count_shape
 from bayesgem.dbn.network import Array, predictor, take
 from bayesgem.dbn.outcome import Model
+from bayesgem.dbn.programs import jit
 
 N_PATHS = 1000
 _ROWS_AT_ONCE = 1024

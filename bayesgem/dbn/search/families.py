@@ -43,7 +43,7 @@ class Family(NamedTuple):
 
     @property
     def is_line(self) -> bool:
-        return bool(self.network.straight.all())
+        return self.width == 1 and self.network.tail.item(0) == 1
 
     def with_linear_term(self, edge: int) -> float:
         """The log evidence with one more parent in the linear term alone; minus infinity if it was no candidate."""

@@ -38,14 +38,15 @@ def choose_max_lag(series: Series, design: Design, settings: Settings, longest: 
     long = design._replace(max_lag=longest, windows=windows, rows=design.rows[ends], recording=design.recording[ends])
     linear, lag = LinearModel(series, long, settings), np.arange(len(windows)) // n_columns
     allowed = np.tile(design.by_input(design.possible)[:, n_columns:], longest + 1) & (lag > 0)
-    evidence, residuals = np.zeros(allowed.shape), np.zeros((n_columns, len(ends)))
-    for column, choice in enumerate(linear.first_choice(allowed)[1]):
+    evidence, choices, parents = np.zeros(allowed.shape), linear.first_choice(allowed)[1], []
+    for column, choice in enumerate(choices):
         variance, costs = (
             linear.slope_variance[column],
             np.where(allowed[column], np.log(n_columns * np.maximum(lag, 1) ** 2), np.inf),
         )
-        parents, evidence[column] = linear.plain.regression(choice).select(column, variance, costs, _MOST_PARENTS)
-        residuals[column] = linear.plain.residuals(column, np.array(parents, dtype=int), variance, choice)
+        chosen, evidence[column] = linear.plain.regression(choice).select(column, variance, costs, _MOST_PARENTS)
+        parents.append(chosen)
+    residuals = linear.plain.residuals(parents, linear.slope_variance, choices)
     evidence /= np.where(evidence > 0, _inflation(residuals, windows), 1)
     # The effect of a square, or of a change, has no slope. It echoes at other lags, so only the clearest one counts.
     for forms in (np.abs(windows), np.roll(windows, n_columns, axis=0) - windows):

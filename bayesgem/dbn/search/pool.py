@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from bayesgem.dbn.devices import run_on_device
+from bayesgem.dbn.devices import run_briefly
 from bayesgem.dbn.search.families import Family, curves, widened, with_parents
 from bayesgem.dbn.search.fitting import fit_families
 from bayesgem.dbn.search.graphs import Graphs, Scored
@@ -16,7 +16,7 @@ from bayesgem.dbn.search.stack import FEW_UNITS, layout_of
 _STEPS = 12
 _MOST_WEIGHTS = 200  # in a network's kernel; the work grows with their square
 _FAMILIES_PER_TASK = 48
-_WORTH_THREADS = 50_000  # families times rows
+_WORTH_THREADS = 16_000  # families times units times rows
 
 
 class Pool:
@@ -54,14 +54,16 @@ class Pool:
         groups = defaultdict(list)
         for i, family in enumerate(families):
             groups[layout_of(self.sample, family)].append(i)
-        parts = [
-            group[at : at + _FAMILIES_PER_TASK]
-            for group in groups.values()
-            for at in range(0, len(group), _FAMILIES_PER_TASK)
-        ]
-        tasks = ((self.sample, [families[i] for i in part], *arguments) for part in parts)
-        is_large = self.n_jobs != 1 and len(parts) > 1 and len(families) * len(self.sample.kept) > _WORTH_THREADS
-        done = run_on_device(function, tasks, self.n_jobs) if is_large else (function(*task) for task in tasks)
+        # The parts do not depend on the workers, or rounding would. The widest go first, as they take longest.
+        works = {layout: len(group) * layout.hidden[0] * len(self.sample.kept) for layout, group in groups.items()}
+        is_large, parts = sum(works.values()) > _WORTH_THREADS, []
+        for layout in sorted(groups, key=works.__getitem__, reverse=True):
+            group, is_most = groups[layout], is_large and 3 * works[layout] > 2 * sum(works.values())
+            n_parts = min(max(-(-len(group) // _FAMILIES_PER_TASK), 1 + is_most), len(group))
+            parts += [group[at::n_parts] for at in range(n_parts)]
+        tasks = [(self.sample, [families[i] for i in part], *arguments) for part in parts]
+        is_shared = is_large and self.n_jobs != 1 and len(parts) > 1
+        done = run_briefly(function, tasks, self.n_jobs) if is_shared else (function(*task) for task in tasks)
         results = {
             i: one for part, outcome in zip(parts, done, strict=True) for i, one in zip(part, outcome, strict=True)
         }
@@ -122,7 +124,7 @@ class Pool:
     def graphs(self) -> Graphs:
         scored = [
             [
-                Scored(family.parents, family.log_evidence, *family.linearised)._replace(is_line=family.is_line)
+                Scored._make((family.parents, family.log_evidence, *family.linearised, family.is_line))
                 for family in known.values()
             ]
             for known in self.fitted

@@ -1,9 +1,8 @@
 """The prior over graphs: a logistic model of which edges are there, learned from the graphs that are drawn."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.special import expit
 
 from bayesgem.dbn.constraints import Constraints
@@ -65,28 +64,29 @@ class EdgePrior(NamedTuple):
             (0, is_other & (has_sibling == 1), _SIBLING_SD),
         ]
         start = self.initial(n_variables, n_edges).log_odds + _SIBLING_MEAN * is_other * has_sibling
-        design = scipy.sparse.hstack(
-            [_indicators(group, sd * applies, start.shape) for group, applies, sd in terms], "csr"
+        # Each term has one coefficient per group, so an edge's row of the design has one entry per term.
+        firsts = np.cumsum([0, *(np.max(group) + 1 for group, _, _ in terms)])
+        places = np.stack(
+            [
+                np.broadcast_to(group + first, start.shape).ravel()
+                for (group, *_), first in zip(terms, firsts, strict=False)
+            ]
         )
-        chances, present, coefficients = (free * chances).ravel(), (free * present).ravel(), np.zeros(design.shape[1])
+        values = np.stack([np.broadcast_to(sd * applies, start.shape).ravel() for _, applies, sd in terms])
+        size, chances, present = firsts[-1], (free * chances).ravel(), (free * present).ravel()
+        pairs, products, coefficients = places * size + places[:, None], values * values[:, None], np.zeros(size)
         for _ in range(_ITERATIONS):
-            expected = expit(start.ravel() + design @ coefficients)
+            expected = expit(start.ravel() + (values * coefficients[places]).sum(axis=0))
             residual, weight = present - chances * expected, chances * expected * (1 - expected)
-            covariance = np.linalg.inv((design.T * weight @ design).toarray() + np.eye(len(coefficients)))
-            step = covariance @ (design.T @ residual - coefficients)
+            information = np.bincount(pairs.ravel(), (products * weight).ravel(), size**2).reshape(size, size)
+            covariance = np.linalg.inv(information + np.eye(size))
+            step = covariance @ (np.bincount(places.ravel(), (values * residual).ravel(), size) - coefficients)
             coefficients += step / max(np.abs(step).max(), 1)
         # Each edge's prior leaves out what that edge contributed, or a chance finding would reinforce itself.
-        places, values = (array.reshape(-1, len(terms)) for array in (design.indices, design.data))
-        variance = np.einsum("ei,eij,ej->e", values, covariance[places[:, :, None], places[:, None]], values)
+        variance = (covariance.take(pairs) * products).sum(axis=(0, 1))
         influence = (residual * variance / (1 - weight * variance)).reshape(start.shape).sum(axis=0)
-        log_odds = (start + (design @ coefficients).reshape(start.shape))[0]
+        log_odds = (start + (values * coefficients[places]).sum(axis=0).reshape(start.shape))[0]
         return EdgePrior(log_odds - influence, _SIBLING_MEAN + _SIBLING_SD * float(coefficients[-1]))
-
-
-def _indicators(group: Any, value: Any, shape: tuple[int, ...]) -> scipy.sparse.csr_array:
-    """A row per entry of ``shape``, with its value in its group's column. Zeros are stored too."""
-    group, value = (np.broadcast_to(array, shape).ravel() for array in (group, value))
-    return scipy.sparse.csr_array((value, group, np.arange(len(group) + 1)))
 
 
 def odds_of_any(log_odds: np.ndarray) -> np.ndarray:

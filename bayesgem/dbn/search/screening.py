@@ -1,15 +1,14 @@
 """Tests on fitted families: which other edges they lack, and which of their own are of a size that matters."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesgem.dbn.network import WEIGHT_SD
 from bayesgem.dbn.search import kernels
 from bayesgem.dbn.search.families import Family
-from bayesgem.dbn.search.kernels import Batch, Working
-from bayesgem.dbn.search.laplace import ROUNDING
+from bayesgem.dbn.search.kernels import ROUNDING, Batch, Prediction, Working
 from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.search.stack import Stack, padded_size
 
@@ -49,15 +48,14 @@ def screen_families(sample: Sample, families: Sequence[Family], width: int) -> l
     edge, size = sample.edge, padded_size(stack.layout.n_inputs, 1)
     parents = np.pad(stack.batch.inputs, [(0, 0), (0, size - stack.layout.n_inputs)], constant_values=-1)
 
-    def sums(part: Batch, terms: tuple[Any, Any, Any, Working], predictions: tuple, inputs: np.ndarray) -> tuple:
+    def sums(part: Batch, working: Working, prediction: Prediction, inputs: np.ndarray) -> tuple:
         # All widths share one compiled screen.
         idle = [(0, 0), (0, width - part.tail.shape[1])]
         part = part._replace(inputs=inputs, weights=None, tail=np.pad(part.tail, idle))
-        return kernels.screen(
-            part, terms[3], predictions[2], np.pad(predictions[1], [*idle, (0, 0)]), sample.rows, n_columns
-        )
+        prediction = prediction._replace(slopes=np.pad(prediction.slopes, [*idle, (0, 0)]))
+        return kernels.screen(part, working, prediction, sample.rows, n_columns)
 
-    gram, cross, squares, by_unit, units, bowls, products = stack.run(sums, stack.batch, parents)
+    gram, cross, squares, by_unit, units, bowls, products = stack.run(sums, parents)
     cross, squares, by_unit = cross[..., :n_inputs], squares[:, :n_inputs], by_unit[..., :n_inputs]
     prior = np.ones((len(gram), gram.shape[1] - 1))
     slope_sd = sample.slope_sd[stack.batch.column]
@@ -109,7 +107,7 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
     part looks like a cause. Such an input's slope swings about, and is small against the function's curved part.
     """
     stack = Stack.of(sample, families)
-    predictors, slopes, working = stack.run(lambda part, terms, predictions: (*predictions[:2], terms[3]), stack.batch)
+    working, (predictors, slopes, _) = stack.run(lambda part, *results: results)
     noise = (working.residual / (working.root + 1e-12)) ** 2
     features, results = np.asarray(sample.rows.features), []
     for family, first in zip(families, stack.first, strict=False):

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from bayesgem.dbn.devices import on_cpu
-from bayesgem.dbn.network import Network, take
+from bayesgem.dbn.network import Array, Network, prior_precision
 from bayesgem.dbn.search import kernels
 from bayesgem.dbn.search.families import Family
-from bayesgem.dbn.search.kernels import Batch
+from bayesgem.dbn.search.kernels import Batch, Working, as_network, by_column
 from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.solvers.objective import Layout
 
 FEW_UNITS = 4
-_SIZES = (6, 12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
-_ROWS_AT_ONCE = {"cpu": 2**15, "accelerator": 2**20}
+_SIZES = (12, 20, 32, 64, 128, 256, 512, 4096)  # of the inputs; few, so that compiled code is reused
+_ROWS_AT_ONCE = {"cpu": 2**14, "accelerator": 2**20}
 
 
 def layout_of(sample: Sample, family: Family) -> Layout:
@@ -26,17 +26,18 @@ def layout_of(sample: Sample, family: Family) -> Layout:
 
 def padded_size(n_inputs: int, width: int) -> int:
     """The padded number of inputs. The work grows with the square of the weights, so wider networks get more sizes."""
-    skipped = {6: width <= FEW_UNITS, 20: width == 1}
-    return next(size for size in _SIZES if size >= n_inputs and not skipped.get(size))
+    return next(size for size in _SIZES if size >= n_inputs and (size, width) != (20, 1))
 
 
 class Stack(NamedTuple):
-    """The columns of some families of one layout, on the host, and where each family's columns start."""
+    """The columns of some families of one layout, on the host, where each family's columns start, and how many
+    columns one compiled call takes."""
 
     sample: Sample
     layout: Layout
     batch: Batch
     first: np.ndarray
+    part_size: int
 
     @classmethod
     def of(cls, sample: Sample, families: Sequence[Family]) -> "Stack":
@@ -53,14 +54,10 @@ class Stack(NamedTuple):
         ]
         network, noise, columns = jax.tree.map(lambda *parts: np.concatenate(parts), *rest)
         weights = by_column(network._replace(kernel=kernel))
-        return cls(sample, layout, Batch(columns, inputs, weights, network.tail, noise), first)
-
-    @property
-    def part_size(self) -> int:
-        """The columns that one compiled call takes."""
-        return int(
-            np.clip(_ROWS_AT_ONCE["cpu" if on_cpu() else "accelerator"] // self.sample.rows.windows.shape[1], 1, 128)
-        )
+        arrays = (columns, inputs, weights, network.tail, noise)
+        batch = Batch._make(array.astype(np.int32 if array.dtype.kind == "i" else np.float32) for array in arrays)
+        n_at_once = _ROWS_AT_ONCE["cpu" if on_cpu() else "accelerator"] // sample.rows.windows.shape[1]
+        return cls(sample, layout, batch, first, min(max(n_at_once, 4), 128))
 
     def parts(self) -> list[slice]:
         return list(map(slice, self.first, self.first[1:]))
@@ -75,39 +72,30 @@ class Stack(NamedTuple):
         gram[:, -1, -1] += np.square(coefficients).sum(axis=1)
         return gram
 
-    def run(self, function: Callable[..., Any], batch: Batch, *extras: np.ndarray) -> Any:
-        """Join the results of ``function(batch, weigh's results, predict's results, *extras)`` on parts of one size."""
-        rows, n_columns, results = self.sample.rows, len(batch.column), []
-        # The likelihood compiles slowly, so it is kept from the shapes that it does not need.
-        size, outcomes = self.part_size, rows._replace(windows=None, features=None)
-        whole = jax.tree.map(lambda array: _padded(array, -n_columns % size), (batch, extras))
-        whole[0].column[n_columns:] = -1
-        for first in range(0, n_columns, size):
-            part, others = take(whole, slice(first, first + size))
-            predictions = kernels.predict(part, rows, self.layout.sizes)
-            terms = kernels.weigh(part.column, part.noise, predictions[0], outcomes, self.layout.likelihoods[0])
-            results.append(function(part, terms, predictions, *others))
-        ends = range(n_columns, 0, -size)
-        return jax.tree.map(
-            lambda *parts: np.concatenate(
-                [np.asarray(result)[:end] for result, end in zip(parts, ends, strict=True)], dtype=float
-            ),
-            *results,
-        )
+    def precision(self) -> np.ndarray:
+        """Of each weight's prior; 0 for padding."""
+        batch = self.batch
+        precision = prior_precision(self.network(), self.sample.slope_sd[batch.column[:, None], batch.inputs])
+        return by_column(precision._replace(kernel=precision.kernel * (batch.inputs >= 0)[:, None]))
 
+    def part(self, columns: np.ndarray, weights: np.ndarray, noise: np.ndarray) -> Batch:
+        """Some columns, padded to the size that compiled code takes, with their rows of ``weights`` and ``noise``."""
+        at, batch = np.resize(columns, self.part_size), self.batch
+        column = batch.column[at]
+        column[len(columns) :] = -1
+        return Batch(column, batch.inputs[at], weights[at], batch.tail[at], noise[at])
 
-def _padded(array: np.ndarray, n_more: int) -> np.ndarray:
-    dtype = {"f": np.float32, "i": np.int32, "b": np.bool_}[array.dtype.kind]
-    return np.concatenate([array, np.zeros((n_more, *array.shape[1:]))], dtype=dtype, casting="unsafe")
+    def weigh(self, part: Batch, predictors: Array) -> tuple[Array, Array, Array, Working]:
+        """`kernels.weigh` compiles slowly, so it is kept from the shapes that it does not need."""
+        outcomes = self.sample.rows._replace(windows=None, features=None)
+        return kernels.weigh(part.column, part.noise, predictors, outcomes, self.layout.likelihoods[0])
 
-
-def by_column(network: Network) -> np.ndarray:
-    return np.hstack([part.reshape(len(part), -1) for part in jax.tree.leaves(network.parameters)])
-
-
-def as_network(weights: np.ndarray, layout: Layout) -> Network:
-    """Invert `by_column`, for ``weights`` of the shape (..., columns, weights)."""
-    leaves, structure = jax.tree.flatten(layout.filled(0))
-    parts = np.split(weights, np.cumsum([leaf.size for leaf in leaves])[:-1], axis=-1)
-    shaped = (part.reshape(*part.shape[:-1], *leaf.shape[1:]) for part, leaf in zip(parts, leaves, strict=True))
-    return jax.tree.unflatten(structure, shaped)
+    def run(self, function: Callable[..., Any], *extras: np.ndarray) -> Any:
+        """Join the results of ``function(part, its Working, its Prediction, *its extras)`` over all parts."""
+        columns, size, results = np.arange(len(self.batch.column)), self.part_size, []
+        for first in range(0, len(columns), size):
+            part = self.part(some := columns[first : first + size], self.batch.weights, self.batch.noise)
+            prediction = kernels.predict(part, self.sample.rows, self.layout.sizes)
+            working = self.weigh(part, prediction.values)[3]
+            results.append(function(part, working, prediction, *(extra[np.resize(some, size)] for extra in extras)))
+        return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float)[: len(columns)], *results)

@@ -49,6 +49,7 @@ class LinearModel:
         self.edge_cost = np.log(n_columns * np.sqrt(len(design.rows)))  # its prior odds and its Occam factor
         self.clock, present = clock_of(series.index.get_level_values(-1))[design.rows], design.windows[:n_columns]
         self.calendar = make_calendar(series, design.rows, present, settings.periods, settings.allows("drift"))
+        self.of_time = self.calendar.columns(self.clock)
         # The priors on the slopes, relative to the noise that the last value leaves.
         recent = Regression.of(design.windows[: 2 * n_columns])
         noise = [recent.given([j + n_columns] * bool(design.max_lag), 1e6).squares(j) for j in range(n_columns)]
@@ -57,7 +58,7 @@ class LinearModel:
 
     def comparison(self, residuals: np.ndarray, drivers: Drivers | None) -> Comparison:
         has_offsets = self.settings.allows("recording") and len(np.unique(self.design.recording)) > 1
-        basis = make_basis(self.design, self.calendar, self.clock, has_offsets, residuals, drivers)
+        basis = make_basis(self.design, self.calendar, self.of_time, has_offsets, residuals, drivers)
         required = tuple(kind if isinstance(kind, str) else "period" for kind in self.settings.baseline or ())
         return Comparison(self.design, basis, required)
 
@@ -69,7 +70,7 @@ class LinearModel:
         """
         plain, n_columns, variances = self.plain, self.design.n_columns, self.slope_variance
         parents = [[j + n_columns] * bool(allowed[j, j + n_columns :][:1].any()) for j in range(n_columns)]
-        choices = plain.choose(parents, variances)[0]
+        choices = plain.choose(parents, variances)
         left = [plain.regression(choice).squares(column) for column, choice in enumerate(choices)]
         is_clock = left < _CLOCK * plain.plain.squares(np.arange(n_columns))
         if not is_clock.any():
@@ -77,19 +78,18 @@ class LinearModel:
         costs = np.where(allowed & np.tile(is_clock, self.design.max_lag + 1), self.edge_cost, np.inf)
         for j in np.flatnonzero(~is_clock).tolist():
             parents[j] += plain.plain.given(parents[j], variances[j, parents[j]]).select(j, variances[j], costs[j])[0]
-        return parents, plain.choose(parents, variances)[0]
+        return parents, plain.choose(parents, variances)
 
     def fit(self, constraints: Constraints, rng: np.random.Generator) -> Start:
         """The data alone decide on hidden drivers. Or one that copies a variable would get round a statement on it."""
         prior, unadvised = self._prior(constraints), self._prior(constraints_of((), self.design))
-        if not self.settings.allows("hidden"):
-            return self._alternate(prior, self.plain, self.first_choice(np.isfinite(prior[0]))[1], rng)
-        start = self._with_best_drivers(unadvised, rng)
-        if all(map(np.array_equal, prior, unadvised)):
-            return start
-        if start.basis.drivers is None:
-            return self._alternate(prior, self.plain, self.first_choice(np.isfinite(prior[0]))[1], rng)
-        return self._alternate(prior, self.comparison(start.residuals, start.basis.drivers), start.choices, rng)
+        if self.settings.allows("hidden"):
+            start = self._with_best_drivers(unadvised, rng)
+            if all(map(np.array_equal, prior, unadvised)):
+                return start
+            if start.basis.drivers is not None:
+                return self._alternate(prior, self.comparison(start.residuals, start.basis.drivers), start.choices, rng)
+        return self._alternate(prior, self.plain, self.first_choice(np.isfinite(prior[0]))[1], rng)
 
     def _prior(self, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
         """The log odds of each input, and what is added for the first of each pair of columns."""
@@ -106,16 +106,14 @@ class LinearModel:
             return plain
         # What the past leaves of each column, so that no lagged edge passes for a driver.
         past = [edges[edges >= n_columns] for edges in plain.graphs.candidates]
-        innovations = np.array(
-            [self.plain.residuals(j, past[j], self.slope_variance[j], choices[j]) for j in range(n_columns)]
-        )
+        innovations = self.plain.residuals(past, self.slope_variance, choices)
         for n_drivers in range(1, 1 + int(np.clip(n_columns // _COLUMNS_PER_DRIVER, is_required, _MOST_DRIVERS))):
             drivers, is_forced = self._drivers(innovations, n_drivers), is_required and best is plain
             # Drivers that explain less than half of the correlations are not worth a search.
             if not is_forced and drivers.gain < drivers.most_gain / 2:
                 break
             comparison = self.comparison(innovations, drivers)
-            driven = self._alternate(prior, comparison, comparison.choose(parents, self.slope_variance)[0], rng)
+            driven = self._alternate(prior, comparison, comparison.choose(parents, self.slope_variance), rng)
             if not is_forced and self._log_evidence(driven) < self._log_evidence(best):
                 break
             best = driven
@@ -139,16 +137,21 @@ class LinearModel:
     ) -> Start:
         """Choose the parents given the baselines, and the baselines given the parents, until both settle."""
         orders, drivers = Orders.random(self.design.n_columns, rng), comparison.basis.drivers
-        for round_ in range(_ROUNDS if drivers is None else max(_ROUNDS, _DRIVEN_STEPS // len(choices))):
+        n_rounds = _ROUNDS if drivers is None else max(_ROUNDS, _DRIVEN_STEPS // len(choices))
+        for round_ in range(n_rounds):
             lines = [self._line(comparison.regression(choice), column, *prior) for column, choice in enumerate(choices)]
             candidates = [line.candidates.tolist() for line in lines]
             graphs = Graphs.of([[line] for line in lines], candidates, prior[0].shape[1]).under(*prior)
             orders = graphs.orders(orders, 3 if round_ else 6, 5, rng)
             before, parents = [choice.variances > 0 for choice in choices], graphs.mode(orders.best)
-            choices, residuals = comparison.choose(parents, self.slope_variance)
+            # The drivers settle far more slowly than the choice of the other terms, which takes most of the time.
+            chooses = drivers is None or round_ in (0, n_rounds - 1)
+            choices = comparison.choose(parents, self.slope_variance) if chooses else choices
+            residuals = comparison.residuals(parents, self.slope_variance, choices)
             if drivers is not None or any(choice.offset_variance for choice in choices):
                 comparison = self.comparison(residuals, drivers and self._drivers(residuals, drivers.loadings.shape[1]))
-                choices, residuals = comparison.choose(parents, self.slope_variance)
+                choices = comparison.choose(parents, self.slope_variance) if chooses else choices
+                residuals = comparison.residuals(parents, self.slope_variance, choices)
             elif np.array_equal(before, [choice.variances > 0 for choice in choices]):
                 break
         return Start(comparison.basis, choices, graphs, orders, parents, residuals)

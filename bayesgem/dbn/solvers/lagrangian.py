@@ -76,7 +76,7 @@ def least_squares(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: 
     on, off = np.float32(l2), np.float32(0)
     ridge = Network(on, (off,) * len(start.biases), (on,) * len(start.weights), off, None)
     unused = np.zeros(n_columns, np.int32), np.zeros((n_columns, N_NOISE), np.float32), np.zeros(n_columns, np.float32)
-    return Objective(blocks, l1.astype(np.float32), ridge, None, *unused, rho=zero, alpha=zero)
+    return Objective(blocks, l1[:, None].repeat(layout.hidden[0], axis=1).astype(np.float32), ridge, None, *unused, rho=zero, alpha=zero)
 
 
 def fit_penalised(

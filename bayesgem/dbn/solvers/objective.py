@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesgem.dbn.devices import jit, on_cpu
+from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.likelihoods import LIKELIHOODS
 from bayesgem.dbn.network import Array, Network, flatten, forward, padded_length, unflatten
+from bayesgem.dbn.programs import jit
 
 # Activations held at once. A CPU is fastest when they stay in its cache; a GPU wants large products.
 _BLOCK_ACTIVATIONS = {"cpu": 2**20, "accelerator": 2**26}
@@ -71,7 +72,8 @@ class Objective(NamedTuple):
 
     Attributes
     ----------
-    l1 : shape (columns, inputs)
+    l1 : a scalar, or the shape of the kernel
+        XLA would broadcast any other shape one element at a time.
     l2 : Network
         The penalty on each parameter.
     tail : shape (columns, units), or None if all are sigmoids
@@ -184,6 +186,6 @@ def value_and_gradient(vector: Array, objective: Objective, layout: Layout) -> t
     # A GPU's default products (TF32) keep three digits, too few for a line search.
     with jax.default_matmul_precision("highest"):
         value, gradient = jax.lax.scan(add_block, jax.value_and_grad(penalty)(parameters), objective.blocks)[0]
-    l1 = objective.l1[:, None, :]
+    l1 = objective.l1
     parts = jax.tree.leaves((gradient._replace(kernel=l1 + gradient.kernel), l1 - gradient.kernel))
     return value + (l1 * (positive.kernel + negative)).sum(), jnp.concatenate([part.ravel() for part in parts])

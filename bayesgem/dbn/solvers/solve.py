@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from bayesgem.dbn.devices import jit, on_cpu
+from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.network import Array
+from bayesgem.dbn.programs import jit
 from bayesgem.dbn.solvers import device_lbfgs, lbfgsb
 from bayesgem.dbn.solvers.lbfgsb import Solution
 from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, value_and_gradient
@@ -42,9 +43,13 @@ def solve(
         )
     solutions = []
     for at, (vector, (lower, upper)) in enumerate(zip(vectors, bounds, strict=True)):
-        function = functools.partial(value_and_gradient, objective=member(objective, at), layout=layout)
+        function = functools.partial(_evaluate, member(objective, at), layout)
         solutions.append(lbfgsb.minimise(function, vector, lower, upper, float(tolerance), int(budgets[at])))
     return Solution(*map(np.array, zip(*solutions, strict=True)))
+
+
+def _evaluate(objective: Objective, layout: Layout, vector: Array) -> tuple[Array, Array]:
+    return value_and_gradient(vector, objective, layout)
 
 
 def member(objective: Objective, at: int) -> Objective:

@@ -1,10 +1,6 @@
 """Checks and benchmarks, each in an environment of its own. `nox --list` shows them."""
 
 import os
-import re
-import shutil
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -17,22 +13,6 @@ ROOT = Path(__file__).parent
 BENCHMARKS = ["gem_speed", "gem_calls", "gem_sampling", "dbn_speed"]
 WITH_PEERS = {"gem_speed", "dbn_speed"}
 PEERS = ["tigramite", "lingam", "tick", "numpydoc", "six", "pandas"]
-
-
-def newest_python() -> str:
-    """The newest interpreter on the PATH or under pyenv."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    found = {sys.version_info.minor: sys.executable}
-    found |= {
-        minor: path
-        for minor in range(12, 20)
-        if (path := shutil.which(f"python3.{minor}"))
-        and not subprocess.run([path, "-V"], capture_output=True).returncode
-    }
-    for path in pyenv.glob("versions/3.*/bin/python"):
-        if version := re.fullmatch(r"3\.(\d+)\.\d+", path.parents[1].name):
-            found[int(version[1])] = str(path)
-    return found[max(found)]
 
 
 @nox.session
@@ -49,22 +29,12 @@ def studies(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", "--maxprocesses", "4", "-m", "study", *session.posargs)
 
 
-@nox.session(python=newest_python())
-def newest(session: nox.Session) -> None:
-    """Run the tests on the newest Python that is installed, with the newest libraries."""
-    session.install("--upgrade", "--upgrade-strategy", "eager", "-e", ".[test]")
-    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
-
-
 @nox.session(reuse_venv=False)
 def lowest(session: nox.Session) -> None:
     """Run the tests with every dependency at its lower bound."""
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    # The oldest pandas and matplotlib do not know the newest versions of these.
-    session.install("python-dateutil<3", "pyparsing<3.2")
     session.install("-e", ".[test]", *(dependency.replace(">=", "==") for dependency in dependencies))
-    dask_backend = "ignore:`apply_async` is deprecated"  # joblib 1.5 warns about its own code.
-    session.run("pytest", "-n", "auto", "--maxprocesses", "4", "-W", dask_backend, *session.posargs)
+    session.run("pytest", "-n", "auto", "--maxprocesses", "4", *session.posargs)
 
 
 @nox.session

@@ -6,16 +6,15 @@ takes seconds over an array expression or an assignment to a slice. So callers a
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba import njit
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Compile a loop with Numba, without Python's lock, and keep it on disk wherever that is allowed."""
     compiled = njit(nogil=True, **_OPTIONS, **options)(function)
     # Where neither the install nor the home is writable, each process compiles anew.
@@ -24,11 +23,11 @@ def kernel(function: Function, **options: Any) -> Function:
     return cast(Function, compiled)
 
 
-def loop(function: Function) -> Function:
+def loop[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a `kernel` that cannot allocate, and so spends no time on counting references to its arrays."""
     return kernel(function, _nrt=False)
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a small step into the kernels that call it. Python runs it as it is written."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)

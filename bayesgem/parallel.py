@@ -5,13 +5,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the controller looks for it)
 import threadpoolctl
-
-Result = TypeVar("Result")
 
 _MOST_BRIEF_THREADS = 4  # brief tasks hold Python's lock for part of their time, so more would only queue for it
 
@@ -20,7 +18,7 @@ _lock = threading.RLock()
 _limits: list[Any] = []
 
 
-def run_tasks(
+def run_tasks[Result](
     function: Callable[..., Result], tasks: Iterable[tuple[Any, ...]], n_jobs: int | None, *, is_large: bool = False
 ) -> Iterator[Result]:
     """Yield ``function(*task)`` for each task, in order.
@@ -44,7 +42,9 @@ def workers(n_jobs: int | None, *, is_large: bool = False) -> Iterator[Callable[
         yield lambda function, tasks: parallel(joblib.delayed(single_threaded)(function, *task) for task in tasks)
 
 
-def in_threads(function: Callable[..., Result], tasks: Sequence[tuple[Any, ...]], n_jobs: int | None) -> list[Result]:
+def in_threads[Result](
+    function: Callable[..., Result], tasks: Sequence[tuple[Any, ...]], n_jobs: int | None
+) -> list[Result]:
     """As `run_tasks`, for tasks of a few milliseconds. joblib looks for results only every ten."""
     n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
     n_threads = n_jobs if n_jobs > 0 else joblib.cpu_count() + 1 + n_jobs
@@ -54,7 +54,7 @@ def in_threads(function: Callable[..., Result], tasks: Sequence[tuple[Any, ...]]
         return list(threads.map(lambda task: function(*task), tasks))
 
 
-def single_threaded(function: Callable[..., Result], *arguments: Any) -> Result:
+def single_threaded[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function with BLAS on one thread: the matrices here are small, and sums then keep their order."""
     with _one_blas_thread():
         return function(*arguments)

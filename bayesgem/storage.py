@@ -48,7 +48,7 @@ class Record:
     kind: str
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
-    children: dict[str, "Record"] = field(default_factory=dict)
+    children: dict[str, Record] = field(default_factory=dict)
     version: int = FORMAT_VERSION
 
 
@@ -91,7 +91,7 @@ def read(path: str | os.PathLike[str]) -> Record:
             raise ValueError("its checksum is missing")
         with xr.open_datatree(path, engine="h5netcdf", decode_cf=False) as tree:
             return _from_group(tree, int(tree.attrs["format_version"]))
-    except (InputError, MemoryError, PermissionError):
+    except InputError, MemoryError, PermissionError:
         raise
     except Exception as error:  # HDF5 and the layers above it raise nearly every type on damaged bytes.
         raise InputError(

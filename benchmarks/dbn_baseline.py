@@ -42,7 +42,7 @@ def fit_baseline(
         blocks = Blocks(windows[None], windows[None, :n_variables], np.zeros((1, n_variables, 0, n_rows)), weights)
         ridge = Network(l2, (0.0, 0.0), (l2,), 0.0, None)
         data = jax.device_put(
-            Objective(blocks, zeros + l1, ridge, tail, np.zeros(n_variables, np.int32), zeros, zeros[:, 0])
+            Objective(blocks, np.float32(l1), ridge, tail, np.zeros(n_variables, np.int32), zeros, zeros[:, 0])
         )
 
         def function(vector: np.ndarray, rho: float, alpha: float) -> tuple[float, np.ndarray]:

@@ -113,7 +113,7 @@ def time_calls(path: str, reading: dict[str, Any], horizon: Any, names: list[str
             started = time.perf_counter(), sum(os.times()[:4])
             try:
                 held[name] = call()
-            except (AttributeError, KeyError, TypeError, subprocess.CalledProcessError):
+            except AttributeError, KeyError, TypeError, subprocess.CalledProcessError:
                 if Path(bg.__file__).parents[1] == Path(__file__).parents[1]:
                     raise
                 continue

@@ -81,9 +81,8 @@ def fit_file(fit: Any) -> bytes:
 
 
 def draws_file(samples: Any) -> bytes:
-    """Write to memory, as HDF5 crashes on a full disk. Before its version 1, ArviZ has a container of its own."""
-    tree = samples.to_datatree() if hasattr(samples, "to_datatree") else samples
-    return bytes(tree.to_netcdf(engine="h5netcdf"))
+    """Write to memory, as HDF5 crashes on a full disk."""
+    return bytes(samples.to_netcdf(engine="h5netcdf"))
 
 
 def check_destination(folder: Path, names: Iterable[str], inputs: Sequence[Path]) -> None:

@@ -201,7 +201,7 @@ class BayesianResampler(NamedTuple):
     batch_size: int = 5
 
     @classmethod
-    def of(cls, bayesian: Bayesian) -> "BayesianResampler":
+    def of(cls, bayesian: Bayesian) -> BayesianResampler:
         contenders = resampling.contenders(bayesian.search)
         width = max(family.width for family in contenders)
         return cls(

@@ -24,7 +24,7 @@ class Scheme(NamedTuple):
     block_length: int | None
 
     @classmethod
-    def checked(cls, recording: np.ndarray, resample: str, block_length: int | None) -> "Scheme":
+    def checked(cls, recording: np.ndarray, resample: str, block_length: int | None) -> Scheme:
         n_recordings, n_rows = len(np.unique(recording)), len(recording)
         if one_of("resample", resample, ("auto", "blocks", "recordings")) == "recordings":
             if n_recordings < 2 or block_length is not None:

@@ -49,7 +49,7 @@ class Encoding(NamedTuple):
     scales: np.ndarray
 
     @classmethod
-    def plain(cls, names: tuple[str, ...], centres: np.ndarray, scales: np.ndarray) -> "Encoding":
+    def plain(cls, names: tuple[str, ...], centres: np.ndarray, scales: np.ndarray) -> Encoding:
         """For continuous variables alone."""
         zeros = np.zeros(len(names))
         return cls(

@@ -4,14 +4,13 @@ A variable is one *column* of the network's data, or one indicator column per le
 With ``c`` columns, the input ``lag * c + column`` is that column, that many steps back.
 """
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 Array = Any  # NumPy or JAX
-Tree = TypeVar("Tree")
 
 STRAIGHT_WEIGHT = 2.0  # the fixed output weight of a straight unit, whose slope is therefore half its kernel
 WEIGHT_SD = 2.0  # of the normal prior on a curved unit's weights: 1 for a tanh unit on standardised data
@@ -47,7 +46,7 @@ class Network(NamedTuple):
         return self.tail == 1
 
     @property
-    def parameters(self) -> "Network":
+    def parameters(self) -> Network:
         """The part that is fitted."""
         return self._replace(tail=None)
 
@@ -90,12 +89,12 @@ def input_strengths(network: Network) -> np.ndarray:
     return np.sqrt(np.square(network.kernel, dtype=float).sum(axis=-2))
 
 
-def take(tree: Tree, index: Any) -> Tree:
+def take[Tree](tree: Tree, index: Any) -> Tree:
     """Index the first axis of every array."""
     return jax.tree.map(lambda array: array[index], tree)
 
 
-def stack(trees: list[Tree]) -> Tree:
+def stack[Tree](trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
 
 
@@ -104,7 +103,7 @@ def flatten(tree: Any) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
-def unflatten(vector: Array, like: Tree) -> Tree:
+def unflatten[Tree](vector: Array, like: Tree) -> Tree:
     """Invert `flatten`, on the host or under ``jit``."""
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([leaf.size for leaf in leaves])

@@ -36,7 +36,7 @@ class Model(NamedTuple):
     error_scale: np.ndarray | None = None
 
     @classmethod
-    def plain(cls, network: Network, order: np.ndarray) -> "Model":
+    def plain(cls, network: Network, order: np.ndarray) -> Model:
         """With squared errors and no baseline."""
         return cls(network, order, np.zeros((len(order), N_NOISE)), Baseline.none(len(order)))
 
@@ -75,7 +75,7 @@ class Beliefs(NamedTuple):
     error: np.ndarray
 
     @classmethod
-    def unknown(cls, n_variables: int, n_edges: int) -> "Beliefs":
+    def unknown(cls, n_variables: int, n_edges: int) -> Beliefs:
         of_edges, of_pairs = np.full((3, n_variables, n_edges), np.nan), np.full((2, n_variables, n_variables), np.nan)
         return cls._make([*of_edges, *of_pairs, np.isnan(of_pairs[0]), *of_pairs])
 
@@ -102,7 +102,7 @@ class Baselines(NamedTuple):
     spent: np.ndarray
 
     @classmethod
-    def none(cls, n_variables: int) -> "Baselines":
+    def none(cls, n_variables: int) -> Baselines:
         return cls(
             Calendar(), (), np.zeros((n_variables, len(KINDS))), np.zeros((n_variables, 0)), np.zeros(n_variables)
         )

@@ -25,12 +25,10 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from bayesgem.dbn.devices import chosen_device, on_cpu
 from bayesgem.drafts import replacing
 
-# JAX 0.10 compiles for a CPU twice as fast with its older emitters, and the code is as fast. Later versions lack them.
-_COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 MOST_FILES = 1000  # of about 100 kB each
 
 
-def jit(*static: str) -> Callable[[Callable[..., Any]], "Programs"]:
+def jit(*static: str) -> Callable[[Callable[..., Any]], Programs]:
     """Takes the names of the static arguments, which come last. Within another ``jit``, call ``__wrapped__``."""
     return lambda function: Programs(function, static)
 
@@ -40,7 +38,7 @@ class Programs:
 
     def __init__(self, function: Callable[..., Any], static: tuple[str, ...]) -> None:
         self.__wrapped__, self.name = function, f"{function.__module__}.{function.__qualname__}"
-        self.jitted = jax.jit(function, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
+        self.jitted = jax.jit(function, static_argnames=static)
         self.n_arrays = len(inspect.signature(function).parameters) - len(static)
         self.loaded: dict[tuple, Callable[..., Any]] = {}
         self.locks: dict[tuple, threading.Lock] = {}
@@ -65,7 +63,8 @@ class Programs:
         with suppress(Exception):
             content = path.read_bytes()
             if hashlib.sha256(content[32:]).digest() == content[:32]:
-                return deserialize_and_load(*pickle.loads(content[32:]), "cpu", [chosen_device()])
+                code, inputs, outputs = pickle.loads(content[32:])
+                return deserialize_and_load(code, inputs, outputs, "cpu", [chosen_device()])
         program = self.jitted.lower(*arguments).compile()
         with suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)

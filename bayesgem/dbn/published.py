@@ -164,7 +164,7 @@ class PenalisedResampler(NamedTuple):
     @classmethod
     def of(
         cls, problem: Penalised, statements: Sequence[EdgeStatement], outcome: Outcome, n: int
-    ) -> "PenalisedResampler":
+    ) -> PenalisedResampler:
         placed = [
             statement if lag < 0 else replace(statement, lag=int(lag))
             for statement, lag in zip(statements, outcome.lags, strict=True)

@@ -30,7 +30,7 @@ class Regression(NamedTuple):
     occam: float = 0.0
 
     @classmethod
-    def of(cls, data: np.ndarray) -> "Regression":
+    def of(cls, data: np.ndarray) -> Regression:
         """Start from ``data`` (series, rows), with an intercept."""
         centred = data - data.mean(axis=1, keepdims=True)
         return cls(centred @ centred.T, data.shape[1], np.zeros((0, len(data))))
@@ -47,7 +47,7 @@ class Regression(NamedTuple):
     def log_evidence(self, target: int) -> float:
         return self.occam - self.n_rows / 2 * float(np.log(self.squares(target) / self.n_rows))
 
-    def given(self, regressors: Sequence[int] | np.ndarray, variance: Any) -> "Regression":
+    def given(self, regressors: Sequence[int] | np.ndarray, variance: Any) -> Regression:
         """Integrate out the coefficients of more regressors."""
         if not len(regressors):
             return self

@@ -129,7 +129,7 @@ class GEMFit(Result):
 
         Returns
         -------
-        ArviZ data
+        xarray.DataTree
             ``posterior["rate"]`` has the dimensions chain, draw and cell, with cells as in `rates`.
 
         Examples
@@ -462,7 +462,7 @@ class GEMFit(Result):
         forms = {"a table": len(self.labels) - n_curves, "curves": n_curves}
         facts = {
             "data": ", ".join(
-                map(counted, (log.n_events, log.n_streams, len(self.labels)), ("event", "stream", "label"))
+                map(counted, (log.n_events, log.n_streams, len(self.labels)), ("event", "stream", "label"), strict=True)
             ),
             "score": self.settings["score"] + (", on the given graph" if setting.asked.graph_is_given else ""),
             "form": ", ".join(f"{form} for {counted(count, 'label')}" for form, count in forms.items() if count),

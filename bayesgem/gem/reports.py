@@ -41,7 +41,9 @@ def graph_tables(log: EventLog, findings: Mapping[str, Findings], judge: Judge) 
         for edge in finding.edges
     ]
     edges = typed_frame(rows, _EDGE_COLUMNS, 2).sort_values(["cause", "effect", "window"], ignore_index=True)
-    edges["opinion_only"] = np.array(list(map(judge.rests_on_opinion, edges["cause"], edges["effect"])), dtype=bool)
+    edges["opinion_only"] = np.array(
+        list(map(judge.rests_on_opinion, edges["cause"], edges["effect"], strict=True)), dtype=bool
+    )
     windows = [
         (cause, effect, *row)
         for effect, finding in findings.items()

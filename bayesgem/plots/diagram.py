@@ -149,7 +149,7 @@ def _positions(nodes: Sequence[str], pos: Mapping[Any, Any]) -> np.ndarray:
         raise InputError(f"pos has no position for {listed(absent)}.")
     try:
         return np.asarray_chkfinite([named[node] for node in nodes], float).reshape(len(nodes), 2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(advice) from None
 
 

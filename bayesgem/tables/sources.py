@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ from bayesgem.tables.frames import frame_table, from_parquet, from_polars, is_po
 from bayesgem.tables.table import FileOptions, Table
 
 # Polars frames are sources too, but naming their type would need Polars installed.
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Any
+type Source = str | os.PathLike[str] | pd.DataFrame | Any
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -67,7 +67,7 @@ def _file_errors(path: Path) -> Iterator[None]:
         raise InputError(f"There is no file {str(path)!r}.{suggestion(path.name, neighbours[:1000])} Check the path.")
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:  # Each format's library has exception types of its own.
         raise InputError(

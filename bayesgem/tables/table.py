@@ -40,7 +40,7 @@ class FileOptions:
     missing: Any = None
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any], reader: Callable[..., object]) -> "FileOptions":
+    def from_keywords(cls, keywords: Mapping[str, Any], reader: Callable[..., object]) -> FileOptions:
         """Take the keywords that `reader` does not name itself, and refuse those that nothing knows."""
         own = [option.name for option in fields(cls)]
         for name in keywords.keys() - own:
@@ -118,14 +118,14 @@ class Table:
             )
         return number
 
-    def read(self, numbers: Sequence[int], *, keep_empty_rows: bool = False) -> list["Column"]:
+    def read(self, numbers: Sequence[int], *, keep_empty_rows: bool = False) -> list[Column]:
         """Load these columns."""
         frame, is_empty = self.load(list(dict.fromkeys(numbers)))
         if is_empty.any() and not keep_empty_rows:
             frame = frame[~is_empty]
         return [Column(self, self.columns[number], frame[number]) for number in numbers]
 
-    def sample(self, number: int) -> "Column":
+    def sample(self, number: int) -> Column:
         """Return the first rows of a column, in a table of its own whose notes nobody reads."""
         return Column(replace(self, notes=[]), self.columns[number], self.head[number])
 
@@ -167,7 +167,7 @@ class Column:
             spelled = self.values.map(lambda cell: str(cell).encode(errors="backslashreplace").decode(), "ignore")
             return spelled.astype(TEXT).fillna("")
 
-    def where(self, mask: np.ndarray) -> "Column":
+    def where(self, mask: np.ndarray) -> Column:
         """Return the rows that a mask selects."""
         return replace(self, values=self.values[mask])
 

@@ -41,7 +41,7 @@ class TimeOptions:
         if self.timezone is not None:
             try:
                 pd.Timestamp(0, tz=self.timezone)
-            except (KeyError, ValueError, TypeError, OSError):
+            except KeyError, ValueError, TypeError, OSError:
                 raise InputError(
                     f"timezone={self.timezone!r} is not known. Give a name such as 'UTC' or 'Europe/Berlin'."
                 ) from None
@@ -70,7 +70,7 @@ class Times:
     clock: np.ndarray
     advice: str = ""
 
-    def where(self, mask: np.ndarray) -> "Times":
+    def where(self, mask: np.ndarray) -> Times:
         return replace(self, values=self.values[mask], is_invalid=self.is_invalid[mask], clock=self.clock[mask])
 
 

@@ -25,7 +25,7 @@ class Values:
     levels: tuple[str, ...] = ()
 
     @classmethod
-    def from_column(cls, column: pd.Series) -> "Values":
+    def from_column(cls, column: pd.Series) -> Values:
         """Invert `to_column`."""
         if isinstance(column.dtype, pd.CategoricalDtype):
             return cls(np.where(column.isna(), np.nan, column.cat.codes), tuple(column.cat.categories))
@@ -41,14 +41,14 @@ class Values:
         """Return the indices into other levels."""
         return _look_up(self.numbers, pd.Index(levels).get_indexer(self.levels))
 
-    def as_levels(self, like: Sequence[str]) -> "Values":
+    def as_levels(self, like: Sequence[str]) -> Values:
         """Name numbers as these levels do: a few rows of a category may hold only its yes and no, or its 1 and 2."""
         spellings = {str(_TRUTH.get(level.lower())): level for level in like} | {level: level for level in like}
         index, distinct = pd.factorize(self.numbers)
         names = (f"{number:.15g}" for number in distinct)
         return Values(np.where(index < 0, np.nan, index), tuple(spellings.get(name, name) for name in names))
 
-    def as_truth(self) -> "Values | None":
+    def as_truth(self) -> Values | None:
         """Return a yes/no or true/false column with one spelling per answer and "no" first; None for any other."""
         truth = [_TRUTH.get(level.lower(), -1) for level in self.levels]
         letters = {level.lower() for level in self.levels if len(level) == 1 and level.isalpha()}

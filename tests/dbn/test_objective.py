@@ -28,7 +28,7 @@ def random_case(hidden, blocks=1, n_features=0, likelihoods=("squares",)):
     ridge = jax.tree.map(lambda own: own / 10, layout.filled(1))
     problem = Objective(
         Blocks(windows, targets, rng.normal(size=(blocks, D, n_features, ROWS)), rng.random((blocks, D, ROWS)) / ROWS),
-        l1=rng.random((D, INPUTS)) / 10,
+        l1=rng.random((D, hidden[0], INPUTS)) / 10,
         l2=ridge._replace(biases=tuple(0 * own for own in ridge.biases)),
         tail=np.zeros((D, hidden[0]), np.float32),
         likelihood=np.arange(D) % len(likelihoods),
@@ -50,7 +50,7 @@ def test_value_is_the_published_formula():
             # The stored intercept includes half of the outer weights.
             predicted = outer[j, 0] @ expit(kernel[j] @ windows + bias[j, :, None]) + intercept[j] - outer[j].sum() / 2
             expected += weights[j] @ (predicted - windows[j]) ** 2 / 2
-        expected += ((positive[j] + negative[j]) @ problem.l1[j]).sum()
+        expected += ((positive[j] + negative[j]) * problem.l1[j]).sum()
         expected += 0.1 / 2 * ((kernel[j] ** 2).sum() + (outer[j] ** 2).sum())
     h = np.trace(scipy.linalg.expm((kernel[..., :D] ** 2).sum(axis=1))) - D
     with jax.enable_x64(True):

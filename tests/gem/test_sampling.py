@@ -109,12 +109,10 @@ def test_the_groups_hold_the_data_terms_alone_and_the_prior_with_its_statement(t
     assert float((prior.sel(cell="X | A") <= prior.sel(cell="X")).mean()) == pytest.approx(0.8, abs=0.03)
 
 
-# ArviZ 0.23 makes calls that pandas and matplotlib have since deprecated.
-@pytest.mark.filterwarnings("ignore:The inplace keyword", "ignore:Passing a dict or None as alias_mapping")
 def test_arviz_summarises_plots_and_compares(two_fits, tmp_path):
     _, _, full, pooled = two_fits
     assert list(az.summary(full).index) == ["rate[X]", "rate[X | A]"]
-    assert 1 < float(getattr(az.loo(full), "p_loo", None) or az.loo(full).p) < 4
+    assert 1 < float(az.loo(full).p) < 4
     assert az.compare({"pooled": pooled, "full": full}).index[0] == "full"
     az.plot_trace(full)
     assert plt.get_fignums()

@@ -29,7 +29,7 @@ class Baseline(NamedTuple):
     by_input: np.ndarray
 
     @classmethod
-    def none(cls, n_columns: int) -> "Baseline":
+    def none(cls, n_columns: int) -> Baseline:
         return cls(np.zeros((n_columns, 0)), np.zeros((n_columns, 1)), np.zeros((n_columns, 0)))
 
     def at(self, calendar: Calendar, clock: np.ndarray, recording: np.ndarray) -> np.ndarray:

@@ -134,7 +134,7 @@ class Comparison:
         for members in (term.members for term in self.basis.terms if self.basis.is_rigid[term.members[0]]):
             if variances[:, members].all(axis=1).sum() >= widespread:
                 variances[:, members] = np.maximum(variances[:, members], _WIDE * self._unit(members))
-        return list(map(Choice, variances, offset_variances))
+        return list(map(Choice, variances, offset_variances, strict=True))
 
     def regression(self, choice: Choice) -> Regression:
         """With a baseline integrated out."""

@@ -109,5 +109,5 @@ def _matches(times: pd.Index, time: Any) -> np.ndarray:
             return np.flatnonzero(np.isclose(times, float(time), rtol=1e-14, atol=0))
         stamp = pd.Timestamp(time)
         return np.flatnonzero((times if stamp.tz else times.tz_localize(None)) == stamp)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.zeros(0, dtype=int)

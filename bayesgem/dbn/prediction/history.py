@@ -53,7 +53,7 @@ class History(NamedTuple):
             .reshape(raw.shape[0] * raw.shape[1], len(ends))
         )
 
-    def until(self, end: int) -> "History":
+    def until(self, end: int) -> History:
         """The part of one recording that precedes a row."""
         rows = slice(np.searchsorted(self.series.recording_index, self.series.recording_index[end - 1]), end)
         return History(self.series.take(rows), *(field[rows] for field in self[1:]))

@@ -40,7 +40,7 @@ class Training(NamedTuple):
     extent: np.ndarray | None = None
 
     @classmethod
-    def of(cls, series: Series, design: Design, outcome: Outcome) -> "Training":
+    def of(cls, series: Series, design: Design, outcome: Outcome) -> Training:
         model, calendar = outcome.model, outcome.baselines.calendar
         n_rows, is_real = len(design.rows), design.encoding.likelihoods == "t"
         predicted = predictors(model, design.windows) + offsets_of(series, design.rows, model, calendar)

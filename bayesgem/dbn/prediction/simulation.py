@@ -49,7 +49,7 @@ class Columns(NamedTuple):
     earlier_levels: Array
 
     @classmethod
-    def of(cls, encoding: Encoding) -> "Columns":
+    def of(cls, encoding: Encoding) -> Columns:
         scale, held = np.where(encoding.scales > 0, encoding.scales, np.inf), encoding.held[encoding.variable]
         kinds = encoding.are("count"), encoding.are("binary", "categorical")
         return cls(

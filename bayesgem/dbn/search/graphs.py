@@ -29,7 +29,7 @@ class Orders(NamedTuple):
     log_posterior: np.ndarray
 
     @classmethod
-    def random(cls, n_variables: int, rng: np.random.Generator) -> "Orders":
+    def random(cls, n_variables: int, rng: np.random.Generator) -> Orders:
         return cls(rng.permuted(np.tile(np.arange(n_variables), (N_CHAINS, 1)), axis=1), np.zeros(N_CHAINS))
 
     @property
@@ -54,7 +54,7 @@ class Graphs(NamedTuple):
     n_edges: int
 
     @classmethod
-    def of(cls, families: Sequence[Sequence[Scored]], candidates: Sequence[Sequence[int]], n_edges: int) -> "Graphs":
+    def of(cls, families: Sequence[Sequence[Scored]], candidates: Sequence[Sequence[int]], n_edges: int) -> Graphs:
         """Under a flat prior. A family with a parent that is no candidate is left out."""
         n_variables, size = len(families), max(1, *map(len, candidates))
         edges = np.array([[*edges_of_one, *[-1] * (size - len(edges_of_one))] for edges_of_one in candidates])
@@ -77,7 +77,7 @@ class Graphs(NamedTuple):
         instant = np.where(edges < n_variables, edges, -1)
         return cls(Scores(np.array(first), *columns, grams, instant, flat, siblings, 0.0 * cause), edges, n_edges)  # type: ignore[call-arg]
 
-    def under(self, log_odds: np.ndarray, pair_log_odds: np.ndarray) -> "Graphs":
+    def under(self, log_odds: np.ndarray, pair_log_odds: np.ndarray) -> Graphs:
         """With a prior, as `EdgePrior.with_statements` gives it."""
         of_edges = np.where(self.candidates >= 0, np.take_along_axis(log_odds, self.candidates, axis=1), -np.inf)
         of_pairs = np.take_along_axis(pair_log_odds, self.candidates % len(log_odds), axis=1)

@@ -187,7 +187,7 @@ def normal_equations(
         if width == 1 or not on_cpu():
             return of_first(size, one, working)
         sizes = np.array([size // 3, 2 * size // 3, size] if size == 12 else [size])
-        branches = [
+        branches: list[Callable[..., Array]] = [
             lambda *_: jnp.zeros((1 + len(one.weights),) * 2, one.weights.dtype),
             *(functools.partial(of_first, k) for k in sizes),
         ]

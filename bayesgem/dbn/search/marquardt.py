@@ -63,31 +63,31 @@ def find_mode(stack: Stack, effort: Effort | None = None) -> Mode:
     """Without an ``effort``, stay at the stack's weights and say where a full step would lead."""
     batch, layout, rows = stack.batch, stack.layout, stack.sample.rows
     (n, n_weights), n_noise = batch.weights.shape, batch.noise.shape[1]
-    point, precision = (
-        np.hstack([batch.weights, batch.noise], dtype=float),
-        np.hstack([stack.precision(), np.ones((n, n_noise))]),
-    )
+    point = np.hstack([batch.weights, batch.noise], dtype=float)
     mode = Mode(
-        point,
-        precision,
-        *np.zeros((2, *point.shape)),
-        np.tile(np.eye(point.shape[1], dtype=np.float32), (n, 1, 1)),
-        *np.full((2, n), -np.inf),
-        *np.zeros((2, n)),
-        1e-3 * (batch.tail != 1).any(axis=1) * (effort is not None),
-        np.zeros(n, int),
-        np.full(n, -np.inf, np.float32),
+        point=point,
+        precision=np.hstack([stack.precision(), np.ones((n, n_noise))]),
+        gradient=np.zeros_like(point),
+        step=np.zeros_like(point),
+        hessian=np.tile(np.eye(point.shape[1], dtype=np.float32), (n, 1, 1)),
+        log_likelihood=np.full(n, -np.inf),
+        log_posterior=np.full(n, -np.inf),
+        log_determinant=np.zeros(n),
+        gain=np.zeros(n),
+        damping=1e-3 * (batch.tail != 1).any(axis=1) * (effort is not None),
+        n_trials=np.zeros(n, int),
+        needed=np.full(n, -np.inf, np.float32),
     )
-    effort, room = (
-        effort or Effort(np.zeros(n), np.zeros(n), 0, 0),
-        (np.empty((point.shape[1],) * 2), np.empty(n_weights + n_noise, int)),
-    )
+    effort = effort or Effort(np.zeros(n), np.zeros(n), 0, 0)
+    work, free = np.empty((point.shape[1],) * 2), np.empty(point.shape[1], int)
     while len(active := np.flatnonzero(mode.n_trials >= 0)[: stack.part_size]):
-        part = stack.part(active, *np.split((mode.point + mode.step).astype(np.float32), [n_weights], axis=1))
+        trial = (mode.point + mode.step).astype(np.float32)
+        part = stack.part(active, trial[:, :n_weights], trial[:, n_weights:])
         *terms, working = stack.weigh(part, kernels.predictors(part, rows, layout.sizes))
         needed = mode.needed.take(np.resize(active, stack.part_size))
         gram = kernels.normal_equations(part, working, terms[0], needed, rows, layout.sizes)
-        _advance(mode, effort, active, *map(np.asarray, (*terms, gram)), layout.hidden[0], *room)
+        log_likelihood, by_noise, information, gram = map(np.asarray, (*terms, gram))
+        _advance(mode, effort, active, log_likelihood, by_noise, information, gram, layout.hidden[0], work, free)
     return mode
 
 

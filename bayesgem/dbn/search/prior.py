@@ -21,7 +21,7 @@ class EdgePrior(NamedTuple):
     sibling: float = _SIBLING_MEAN
 
     @classmethod
-    def initial(cls, n_variables: int, n_edges: int) -> "EdgePrior":
+    def initial(cls, n_variables: int, n_edges: int) -> EdgePrior:
         """About one parent per lag, and four at most. One variable in five follows its own last value."""
         log_odds = np.full(
             (n_variables, n_edges), -np.log(max(n_variables, 4) * max(n_edges / n_variables / _USUAL_LAGS, 1))
@@ -39,7 +39,7 @@ class EdgePrior(NamedTuple):
         stated = np.subtract(constraints.on_pairs.applied_to(of_any), of_any, where=of_any > -np.inf, out=0 * sibling)
         return log_odds, stated - sibling
 
-    def learned(self, chances: np.ndarray, present: np.ndarray, constraints: Constraints) -> "EdgePrior":
+    def learned(self, chances: np.ndarray, present: np.ndarray, constraints: Constraints) -> EdgePrior:
         """Maximise the pseudo-likelihood of some graphs, with terms for the density, the lag, the cause and siblings.
 
         Parameters

@@ -52,7 +52,7 @@ class Sample(NamedTuple):
     powers: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, features: Features, rng: np.random.Generator, is_exact: np.ndarray) -> "Sample":
+    def of(cls, design: Design, features: Features, rng: np.random.Generator, is_exact: np.ndarray) -> Sample:
         """Take all rows, or a random part of a long series in which the rarely observed come first.
 
         A row counts for less by the share of the degrees of freedom that its baseline has spent, and twice by the
@@ -92,7 +92,7 @@ class Sample(NamedTuple):
             powers,
         )
 
-    def reweighted(self, weights: np.ndarray) -> "Sample":
+    def reweighted(self, weights: np.ndarray) -> Sample:
         """With each of the kept rows counted this often."""
         counts, padded = self.counts * weights, np.zeros(self.rows.counts.shape, np.float32)
         padded[: len(counts), : len(self.kept)] = counts

@@ -68,7 +68,7 @@ class Memory(NamedTuple):
     near: np.ndarray
 
     @classmethod
-    def empty(cls, scores: Scores, n_variables: int) -> "Memory":
+    def empty(cls, scores: Scores, n_variables: int) -> Memory:
         size, n_slots = scores.log_odds.shape[1], _SLOTS_PER_VARIABLE * n_variables + 1
         tables = np.full((2, n_slots, 2), -1), np.empty((n_slots, size + 1)), np.empty(n_slots)
         room = np.empty((size + 2, size + 1)), np.empty(size), np.empty(size, int), np.empty(len(scores.parents), int)

@@ -40,7 +40,7 @@ class Stack(NamedTuple):
     part_size: int
 
     @classmethod
-    def of(cls, sample: Sample, families: Sequence[Family]) -> "Stack":
+    def of(cls, sample: Sample, families: Sequence[Family]) -> Stack:
         layout, first = layout_of(sample, families[0]), np.cumsum([0, *(len(family.noise) for family in families)])
         kernel, inputs = (
             np.zeros((first[-1], *layout.hidden, layout.n_inputs)),
@@ -60,7 +60,7 @@ class Stack(NamedTuple):
         return cls(sample, layout, batch, first, min(max(n_at_once, 4), 128))
 
     def parts(self) -> list[slice]:
-        return list(map(slice, self.first, self.first[1:]))
+        return list(map(slice, self.first[:-1], self.first[1:], strict=True))
 
     def network(self) -> Network:
         return as_network(self.batch.weights, self.layout)._replace(tail=self.batch.tail)

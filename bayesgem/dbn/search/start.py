@@ -85,7 +85,7 @@ class LinearModel:
         prior, unadvised = self._prior(constraints), self._prior(constraints_of((), self.design))
         if self.settings.allows("hidden"):
             start = self._with_best_drivers(unadvised, rng)
-            if all(map(np.array_equal, prior, unadvised)):
+            if all(map(np.array_equal, prior, unadvised, strict=True)):
                 return start
             if start.basis.drivers is not None:
                 return self._alternate(prior, self.comparison(start.residuals, start.basis.drivers), start.choices, rng)

@@ -130,7 +130,7 @@ def _is_measured(table: Table, number: int) -> bool:
         return False
     try:
         values = np.array(cells.array[:30], dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     values = values[np.isfinite(values)]
     turns = min((values[1:] > values[:-1]).sum(), (values[1:] < values[:-1]).sum())

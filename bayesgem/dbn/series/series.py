@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bayesgem.storage import Record, from_json, to_json
 from bayesgem.tables.instants import shown
 from bayesgem.tables.values import Values
 
-Step: TypeAlias = float | pd.Timedelta | pd.offsets.BaseOffset | None
+type Step = float | pd.Timedelta | pd.offsets.BaseOffset | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +87,7 @@ class Series:
         """
         return pd.DataFrame({name: self._column(name).to_column() for name in self.variables}, self.index, copy=True)
 
-    def with_categories(self, categories: Mapping[str, tuple[str, ...]]) -> "Series":
+    def with_categories(self, categories: Mapping[str, tuple[str, ...]]) -> Series:
         """Code the categorical variables as another series does, such as the one that a model was fitted on.
 
         Parameters
@@ -117,7 +117,7 @@ class Series:
             values[:, i] = column.recoded(levels) if levels else column.numbers
         return replace(self, values=values, categories={n: categories[n] for n in self.variables if n in categories})
 
-    def take(self, rows: slice | np.ndarray) -> "Series":
+    def take(self, rows: slice | np.ndarray) -> Series:
         """Keep some rows, on the same grid.
 
         Parameters
@@ -219,7 +219,7 @@ class Series:
         return Record("series", self._arrays(), settings)
 
     @classmethod
-    def from_record(cls, record: Record) -> "Series":
+    def from_record(cls, record: Record) -> Series:
         """Invert `to_record`."""
         values: dict[str, Any] = record.arrays | {name: from_json(value) for name, value in record.settings.items()}
         if isinstance(offset := values.pop("offset", None), int):

@@ -33,7 +33,7 @@ class Limits(NamedTuple):
     least: np.ndarray
     most: np.ndarray
 
-    def within(self, permitted: np.ndarray) -> "Limits":
+    def within(self, permitted: np.ndarray) -> Limits:
         return Limits(np.where(permitted, self.least, 0), np.where(permitted, self.most, 0))
 
     def on_vector(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +76,8 @@ def least_squares(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: 
     on, off = np.float32(l2), np.float32(0)
     ridge = Network(on, (off,) * len(start.biases), (on,) * len(start.weights), off, None)
     unused = np.zeros(n_columns, np.int32), np.zeros((n_columns, N_NOISE), np.float32), np.zeros(n_columns, np.float32)
-    return Objective(blocks, l1[:, None].repeat(layout.hidden[0], axis=1).astype(np.float32), ridge, None, *unused, rho=zero, alpha=zero)
+    by_unit = l1[:, None].repeat(layout.hidden[0], axis=1).astype(np.float32)
+    return Objective(blocks, by_unit, ridge, None, *unused, rho=zero, alpha=zero)
 
 
 def fit_penalised(

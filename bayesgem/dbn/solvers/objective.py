@@ -27,13 +27,13 @@ class Layout(NamedTuple):
     likelihoods: tuple[str, ...] = ("squares",)
 
     @classmethod
-    def of(cls, network: Network, likelihoods: tuple[str, ...] = ("squares",)) -> "Layout":
+    def of(cls, network: Network, likelihoods: tuple[str, ...] = ("squares",)) -> Layout:
         n_columns, _, n_inputs = network.kernel.shape
         hidden = tuple(bias.shape[1] for bias in network.biases[:-1])
         return cls(n_columns, n_inputs, hidden, network.baseline.shape[1], likelihoods)
 
     @property
-    def sizes(self) -> "Layout":
+    def sizes(self) -> Layout:
         """For code that all likelihoods share."""
         return self._replace(likelihoods=())
 

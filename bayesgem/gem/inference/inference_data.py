@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ def to_inference_data(
     prior: Sequence[np.ndarray],
     stats: Mapping[str, np.ndarray],
     attrs: Mapping[str, Any],
-) -> Any:
+) -> xr.DataTree:
     """Build the groups from each label's draws, (chains, draws, parameters)."""
     attrs = {**attrs, "inference_library": "bayesgem", "inference_library_version": __version__}
     timeline, posteriors = models[0].setting.timeline, [model.posterior for model in models]
@@ -88,7 +87,7 @@ def to_inference_data(
             stacklevel=4,
         )
     groups["posterior"].attrs = groups["sample_stats"].attrs = attrs
-    return _for_installed_arviz(groups, attrs)
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
 
 
 def _parameter_group(models: Sequence[LabelModel], draws: Sequence[np.ndarray]) -> xr.Dataset:
@@ -143,14 +142,3 @@ class _Unread(BackendEntrypoint):
 
     def open_dataset(self, filename_or_obj: Any, *, drop_variables: Any = None) -> xr.Dataset:
         return filename_or_obj[0]
-
-
-def _for_installed_arviz(groups: Mapping[str, Any], attrs: Mapping[str, Any]) -> Any:
-    """ArviZ 1 works on xarray's own `DataTree`; earlier versions have a container of their own."""
-    # ArviZ 0.23 cannot be imported where the home folder is read-only.
-    with suppress(ImportError, OSError):
-        import arviz
-
-        if arviz.__version__.startswith("0."):
-            return arviz.InferenceData(attrs=dict(attrs), **groups)
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})

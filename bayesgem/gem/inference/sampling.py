@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.special import ndtri
 
 from bayesgem.arguments import one_of, whole_number
@@ -37,7 +38,7 @@ _MOST_R_HAT = 1.05
 
 def sample(
     models: Sequence[LabelModel], draws: int, *, chains: int, method: str, seed: int, progress: bool | None = None
-) -> Any:
+) -> xr.DataTree:
     """Sample the parameters; the ArviZ data have `converged`, `divergences`, `max_r_hat` and `min_ess` in `attrs`."""
     one_of("method", method, METHODS)
     draws, chains, seed = (

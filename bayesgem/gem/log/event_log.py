@@ -115,7 +115,7 @@ class EventLog:
             }
         )
 
-    def select(self, streams: Iterable[object] | str | int) -> "EventLog":
+    def select(self, streams: Iterable[object] | str | int) -> EventLog:
         """Return the log of these streams alone. It keeps all labels, so that fits on parts stay comparable.
 
         Parameters
@@ -145,7 +145,7 @@ class EventLog:
         is_kept = np.array([stream in wanted for stream in self.streams])
         return self.subset(is_kept[self.stream_index], is_kept[self.span_stream])
 
-    def between(self, start: object = None, end: object = None) -> "EventLog":
+    def between(self, start: object = None, end: object = None) -> EventLog:
         """Return the part from `start` to `end`, both included. Streams that were not observed then are left out.
 
         Parameters
@@ -330,7 +330,7 @@ class EventLog:
         return Record("event_log", arrays, {name: to_json(value) for name, value in settings.items()})
 
     @classmethod
-    def from_record(cls, record: Record) -> "EventLog":
+    def from_record(cls, record: Record) -> EventLog:
         """Invert `to_record`."""
         values: dict[str, Any] = record.arrays | {name: from_json(value) for name, value in record.settings.items()}
         levels = values.pop("covariates", {})
@@ -353,7 +353,7 @@ class EventLog:
         first, last = shown(np.array([self.span_start.min(), self.span_end.max()]), self.timezone)
         return f"{first} to {last}"
 
-    def subset(self, events: np.ndarray, spans: np.ndarray) -> "EventLog":
+    def subset(self, events: np.ndarray, spans: np.ndarray) -> EventLog:
         """Keep these events and spans, and the streams that still have a span."""
         kept = np.unique(self.span_stream[spans])
         per_event = ("stream_index", "label_index", "times")

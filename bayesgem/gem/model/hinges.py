@@ -37,7 +37,7 @@ class Hinges:
         """Map rates (..., states) to the penalty (...)."""
         return np.maximum(-self.slack(rate), 0.0).sum(axis=-1)
 
-    def select(self, rows: np.ndarray) -> "Hinges":
+    def select(self, rows: np.ndarray) -> Hinges:
         return Hinges(self.columns[rows], self.coefficients[rows], self.constant[rows])
 
     def dense(self) -> tuple[np.ndarray, np.ndarray]:

@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
     parts: np.ndarray | None = None
     background: float | None = None
 
-    def moved_to(self, structure: Structure) -> "Estimate":
+    def moved_to(self, structure: Structure) -> Estimate:
         """A start for another structure with the same baselines. A new term starts as NaN."""
         known = dict(zip(self.structure.terms, self.values.tolist(), strict=False))
         values = np.append([known.get(term, np.nan) for term in structure.terms], self.values[len(known) :])

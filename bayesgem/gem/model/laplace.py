@@ -37,7 +37,7 @@ class Likelihood:
     activity: np.ndarray | None = None
 
     @classmethod
-    def of(cls, design: Design, frailty: Frailty | None = None, activity: np.ndarray | None = None) -> "Likelihood":
+    def of(cls, design: Design, frailty: Frailty | None = None, activity: np.ndarray | None = None) -> Likelihood:
         return cls(design, sure_counts(design), block_counts(design), frailty, activity)
 
     @cached_property
@@ -55,7 +55,7 @@ class Likelihood:
         total = smoothed_blocks.log_likelihood.sum() + self.block_counts @ np.log(activity)
         return float(total), smoothed_blocks._replace(mean=smoothed_blocks.mean * activity)
 
-    def at(self, values: np.ndarray) -> "Point":
+    def at(self, values: np.ndarray) -> Point:
         expected, products, sums = evaluate(self.design, values)
         total, smoothed = self.smoothed(expected)
         total += self.counts @ np.log(np.maximum(values, 1e-300)) + np.log(sums).sum()
@@ -127,7 +127,7 @@ class Mode:
     height: float
     count: np.ndarray
 
-    def moved_to(self, point: Point, free: np.ndarray) -> "Mode":
+    def moved_to(self, point: Point, free: np.ndarray) -> Mode:
         """Take a point for the mode of fewer parameters, with the curvature that they have here."""
         kept, values = free[self.free], point.values[free]
         height = point.log_likelihood + self.shape[free] @ np.log(values) - self.rate[free] @ values

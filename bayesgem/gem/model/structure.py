@@ -114,7 +114,7 @@ class Structure:
         """The terms by kind and cause."""
         return {key: tuple(curve) for key, curve in groupby(self.terms, key=lambda term: term[:2])}
 
-    def without(self, cause: str) -> "Structure":
+    def without(self, cause: str) -> Structure:
         parents = tuple(parent for parent in self.parents if parent[0] != cause)
         return replace(self, parents=parents, terms=tuple(term for term in self.terms if term.cause != cause))
 

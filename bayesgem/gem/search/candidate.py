@@ -152,14 +152,14 @@ class Candidate:
         values[columns] = np.array(columns, int) >= self.layout.n_additive
         return values
 
-    def held_without(self, columns: list[int]) -> "Candidate":
+    def held_without(self, columns: list[int]) -> Candidate:
         """The same rate but for some parameters. Nothing else is fitted again."""
         return replace(self, mode=replace(self.mode, point=replace(self.point, values=self.nulled(columns))))
 
     def columns_of(self, cause: str) -> list[int]:
         return [self.columns[term] for term in self.structure.terms if term.cause == cause]
 
-    def _roughly_without(self, columns: list[int], structure: Structure) -> "Candidate":
+    def _roughly_without(self, columns: list[int], structure: Structure) -> Candidate:
         """Let the other parameters make up for some in one step, as far as the curvature says."""
         mode, values, is_sum = self.mode, self.point.values, np.arange(len(self.log_share)) < self.layout.n_additive
         change = np.where(is_sum[columns], -1.0, -np.log(values[columns]))
@@ -169,7 +169,7 @@ class Candidate:
         free[columns] = False
         return replace(self, structure=structure, mode=mode.moved_to(self.point.likelihood.at(values), free))
 
-    def without(self, columns: list[int], structure: Structure, needed: float = np.inf) -> "Candidate":
+    def without(self, columns: list[int], structure: Structure, needed: float = np.inf) -> Candidate:
         """Fit again without some parameters, which leaves the given structure.
 
         If that loses clearly more log evidence than is `needed` to keep them, a rough fit is returned.

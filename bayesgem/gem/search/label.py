@@ -81,7 +81,7 @@ class Progress:
     ties: Ties | None = None
 
     @classmethod
-    def of(cls, candidate: Candidate) -> "Progress":
+    def of(cls, candidate: Candidate) -> Progress:
         return cls(candidate.state, candidate.point.likelihood.block_counts, candidate.point.expected)
 
 

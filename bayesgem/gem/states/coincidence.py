@@ -37,7 +37,7 @@ class Coincidence(NamedTuple):
     is_single: np.ndarray
 
     @classmethod
-    def by_chance(cls, n_labels: int) -> "Coincidence":
+    def by_chance(cls, n_labels: int) -> Coincidence:
         return cls(np.arange(n_labels), np.zeros(n_labels), np.arange(n_labels), np.zeros(n_labels, bool))
 
 

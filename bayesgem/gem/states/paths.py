@@ -21,7 +21,7 @@ class Path:
         """Return the state at sorted, observed ticks."""
         return self.state[segments_of(self.end, ticks)]
 
-    def split(self, parent: np.ndarray, window: int, row: np.ndarray, n_rows: int) -> tuple["Path", np.ndarray]:
+    def split(self, parent: np.ndarray, window: int, row: np.ndarray, n_rows: int) -> tuple[Path, np.ndarray]:
         """Rename each state to its `row`, plus `n_rows` where an event of `parent` lies at most `window` ticks back.
 
         Also returns which of the new states occur.
@@ -33,7 +33,7 @@ class Path:
         size = split_path(self.start, self.end, self.span, self.state, row, row + n_rows, parent, window, out, visited)
         return Path(*out[:, :size]), visited
 
-    def renamed(self, new_state: np.ndarray) -> "Path":
+    def renamed(self, new_state: np.ndarray) -> Path:
         return Path(self.start, self.end, self.span, new_state[self.state])
 
 

@@ -130,7 +130,9 @@ def _trace_custom(timeline: Timeline, effect: str, parents: Parents, summary: Su
     names = sorted(name for name, _ in parents)
     ticks = [timeline.onsets(name, effect) for name in names]
     reach = timeline.to_ticks([window for _, window in sorted(parents)])
-    cuts = np.unique(np.concatenate([timeline.span_start, timeline.span_end, *ticks, *map(np.add, ticks, reach)]))
+    cuts = np.unique(
+        np.concatenate([timeline.span_start, timeline.span_end, *ticks, *map(np.add, ticks, reach, strict=True)])
+    )
     span = timeline.span_of(cuts[1:]).clip(max=len(timeline.span_end) - 1)
     observed = (cuts[:-1] >= timeline.span_start[span]) & (cuts[1:] <= timeline.span_end[span])
     start, end = cuts[:-1][observed], cuts[1:][observed]

@@ -195,7 +195,7 @@ class Timeline:
             return self.stream_origin[stream] + length
         return self.stream_origin[stream] + np.asarray(self.log.from_length(length), dtype="timedelta64[us]")
 
-    def cut_at(self, ticks: np.ndarray) -> "Timeline":
+    def cut_at(self, ticks: np.ndarray) -> Timeline:
         """The same, with the spans cut after the given ticks."""
         if not len(ticks) or not len(self.span_end):
             return self

@@ -37,20 +37,20 @@ class Grid:
     def __len__(self) -> int:
         return len(self.windows)
 
-    def subset(self, kept: np.ndarray) -> "Grid":
+    def subset(self, kept: np.ndarray) -> Grid:
         return Grid(self.windows[kept], self.lower[kept], self.upper[kept], self.mass[kept] / self.mass[kept].sum())
 
-    def merged(self, group: np.ndarray) -> "Grid":
+    def merged(self, group: np.ndarray) -> Grid:
         """Join neighbours with the same `group` number, keeping the middle window of each."""
         bounds = np.concatenate([[True], group[1:] != group[:-1], [True]]).nonzero()[0]
         first, last = bounds[:-1], bounds[1:] - 1
         windows = self.windows[(first + last) // 2]
         return Grid(windows, self.lower[first], self.upper[last], np.add.reduceat(self.mass, first))
 
-    def thinned(self, size: int) -> "Grid":
+    def thinned(self, size: int) -> Grid:
         return self if len(self) <= size else self.merged(np.arange(len(self)) * size // len(self))
 
-    def refined(self, around: int, resolution: float | None) -> "Grid":
+    def refined(self, around: int, resolution: float | None) -> Grid:
         """Cut a cell and its two neighbours into finer ones, with the same prior mass in all."""
         pieces = np.where(np.abs(np.arange(len(self)) - around) <= 1, _PIECES, 1)
         cell = np.repeat(np.arange(len(self)), pieces)
@@ -67,7 +67,7 @@ class Ladder:
     grid: Grid
     active_share: np.ndarray
 
-    def in_steps_of(self, step: float | None) -> "Ladder":
+    def in_steps_of(self, step: float | None) -> Ladder:
         grid = _snapped(self.grid, step)
         return Ladder(grid, np.interp(grid.windows, self.grid.windows, self.active_share))
 

@@ -57,7 +57,7 @@ class Delays:
         cuts = {bound for term in terms for bound in term[2:]} - {0.0}
         return float(self.log_prior_of_end(terms[0].cause, np.array(max(cuts))) + CUT * (len(cuts) - 1))
 
-    def given(self, ends: Sequence[float]) -> "Delays":
+    def given(self, ends: Sequence[float]) -> Delays:
         """The prior once it is known where the other labels' effects end."""
         if not len(ends):
             return self

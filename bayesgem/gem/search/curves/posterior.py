@@ -46,7 +46,7 @@ def weigh_curves(candidate: Candidate, curves: CurveChoices, alone: Mapping[str,
         evidence = min(odds - curves.log_odds[cause], ceiling.get(cause, np.inf))
         against = -evidence - curves.log_odds[cause]
         # A label that says the same as a parent adds nothing to it, yet could take its place.
-        if rivals := others[: min((by_itself > max(evidence - 5, alone[cause] / 2, 0)).sum(), _RIVALS)]:
+        if rivals := others[: min(int((by_itself > max(evidence - 5, alone[cause] / 2, 0)).sum()), _RIVALS)]:
             own_score, *scores = np.logaddexp.reduce(curves.screen(rest, [cause, *rivals])[1], axis=1)
             # What a rival has beside the parent, yet was not selected for, does not count.
             prior = np.array([curves.log_odds[rival] for rival in rivals])

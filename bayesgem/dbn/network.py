@@ -111,9 +111,9 @@ def unflatten[Tree](vector: Array, like: Tree) -> Tree:
     return jax.tree.unflatten(structure, parts)
 
 
-def units_in_use(network: Network) -> int:
-    """The most first-layer units with weights that any column has."""
-    return int((np.abs(network.kernel).max(axis=2) > 1e-3).sum(axis=1).max())
+def units_in_use(network: Network) -> np.ndarray:
+    """How many first-layer units with weights each column has."""
+    return (np.abs(network.kernel).max(axis=2) > 1e-3).sum(axis=1)
 
 
 def resize(network: Network, width: int) -> Network:

@@ -13,7 +13,7 @@ from bayesgem.dbn.constraints import Constraints, EdgeStatement, constraints_of,
 from bayesgem.dbn.design import Design, row_weights
 from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.encoding import SHORT_RECORDING
-from bayesgem.dbn.network import Network, input_strengths, resize, units_in_use
+from bayesgem.dbn.network import Network, input_strengths, padded_length, resize, units_in_use
 from bayesgem.dbn.outcome import Baselines, Beliefs, Member, Model, Outcome
 from bayesgem.dbn.series.series import Series
 from bayesgem.dbn.settings import PerLag, Settings, by_edge
@@ -79,7 +79,7 @@ class Penalised:
         return (input_strengths(network) > self._by_edge(self.settings.threshold)) | constraints.required
 
     def fit(self, constraints: Constraints, on_start: Callable[[], object] = lambda: None) -> PenalisedFit:
-        """Fit with a few units, and with all of them only if the few are nearly all in use.
+        """Fit with a few units, and try all of them for the variables that use nearly all of the few.
 
         The L1 penalty leaves most variables one or two units, and a unit without weights is a local minimum. So a
         narrow solution is a solution of the full problem, at a fraction of the cost.
@@ -93,21 +93,17 @@ class Penalised:
         width = hidden[0] if bounded or is_small or len(hidden) > 1 else min(hidden[0], _FEW_UNITS)
         start = self.start(limits, width)
         objective = self.objective(constraints, start)
-        if width < hidden[0]:
-            start, _ = lagrangian.refit(
-                objective._replace(rho=objective.rho + 1), start, limits, solver, schedule.rounds
-            )
-            if units_in_use(start) >= width - 1:
-                start = self.start(limits, hidden[0])
-                objective = self.objective(constraints, start)
         on_start()
         (fit,) = lagrangian.fit_penalised(objective, start, limits, solver, schedule)
-        if not is_small or units_in_use(fit.network) < _FEW_UNITS - 1:
+        n_units = units_in_use(fit.network)
+        n_crowded = int((n_units >= _FEW_UNITS - 1).sum())
+        if not n_crowded or not (is_small or width < hidden[0]):
             return fit
         # Networks with several units in use have local minima that differ by a few per cent.
+        columns = np.argsort(-n_units, kind="stable")[: None if is_small else padded_length(n_crowded, 4)]
         ordered = limits.within(permitted_by(fit.order, limits.most.shape[1]))
-        second = self.start(ordered, start.kernel.shape[1], attempt=1)
-        return lagrangian.restarted(objective, fit, second, ordered, solver, schedule.last)
+        second = self.start(ordered, hidden[0], attempt=1)
+        return lagrangian.restarted(objective, fit, np.sort(columns), second, ordered, solver, schedule.last)
 
     def limits(self, constraints: Constraints) -> Limits:
         """Bounds on strengths as bounds on single weights, drawn in a little against rounding."""
@@ -176,7 +172,7 @@ class PenalisedResampler(NamedTuple):
             problem.objective(constraints, start), start, limits, problem.settings.solver, effort
         )
         # The L1 penalty leaves few units in use, and resamples gain by dropping the rest.
-        needed = max(units_in_use(fitted), units_in_use(start))
+        needed = max(units_in_use(fitted).max(), units_in_use(start).max())
         start = resize(start, min([start.kernel.shape[1], *(width for width in _WIDTHS if width >= needed)]))
         if len(start.weights) == 1:
             # A unit without weights has no gradient. Each variable gets one back, for any edge of a resample.

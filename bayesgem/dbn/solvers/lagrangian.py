@@ -9,7 +9,7 @@ import scipy.linalg
 
 from bayesgem.dbn.acyclic import greedy_order, is_acyclic, permitted_by
 from bayesgem.dbn.likelihoods import N_NOISE
-from bayesgem.dbn.network import Network, input_strengths
+from bayesgem.dbn.network import Network, input_strengths, resize, take
 from bayesgem.dbn.solvers.objective import (
     Blocks,
     Layout,
@@ -76,8 +76,11 @@ def least_squares(windows: np.ndarray, weights: np.ndarray, l1: np.ndarray, l2: 
     on, off = np.float32(l2), np.float32(0)
     ridge = Network(on, (off,) * len(start.biases), (on,) * len(start.weights), off, None)
     unused = np.zeros(n_columns, np.int32), np.zeros((n_columns, N_NOISE), np.float32), np.zeros(n_columns, np.float32)
-    by_unit = l1[:, None].repeat(layout.hidden[0], axis=1).astype(np.float32)
-    return Objective(blocks, by_unit, ridge, None, *unused, rho=zero, alpha=zero)
+    return Objective(blocks, _by_unit(l1, layout.hidden[0]), ridge, None, *unused, rho=zero, alpha=zero)
+
+
+def _by_unit(l1: np.ndarray, width: int) -> np.ndarray:
+    return l1[:, None].repeat(width, axis=1).astype(np.float32)
 
 
 def fit_penalised(
@@ -126,19 +129,44 @@ def refit(objective: Objective, start: Network, limits: Limits, solver: str, eff
 
 
 def restarted(
-    objective: Objective, fit: PenalisedFit, start: Network, limits: Limits, solver: str, effort: Effort
+    objective: Objective,
+    fit: PenalisedFit,
+    columns: np.ndarray,
+    start: Network,
+    limits: Limits,
+    solver: str,
+    effort: Effort,
 ) -> PenalisedFit:
-    """Solve again from another start, with ``limits`` in the fit's order; keep each column's better network."""
-    layout, single = Layout.of(start), member(objective, 0)
-    other, converged = refit(objective, start, limits, solver, effort)
-    # Under a fixed order the columns' terms are separate, so each can be exchanged by itself.
-    for column in range(layout.n_columns if converged else 0):
-        mixed = jax.tree.map(np.copy, fit.network)
+    """Solve some columns again from another start, with ``limits`` in the fit's order; keep each one's better network.
+
+    Under a fixed order the columns' terms are separate, so each can be exchanged by itself.
+    """
+    width = start.kernel.shape[1]
+    objective, network = _of_columns(objective, columns, width), resize(fit.network, width)
+    other, converged = refit(objective, take(start, columns), take(limits, columns), solver, effort)
+    layout, single = Layout.of(other), member(objective, 0)
+
+    def value_of(network: Network) -> float:
+        return float(value_and_gradient(to_vector(take(network, columns)), single, layout)[0])
+
+    before = best = value_of(network)
+    for at, column in enumerate(columns if converged else ()):
+        mixed = jax.tree.map(np.copy, network)
         for ours, theirs in zip(jax.tree.leaves(mixed), jax.tree.leaves(other), strict=True):
-            ours[column] = theirs[column]
-        if (value := float(value_and_gradient(to_vector(mixed), single, layout)[0])) < fit.objective:
-            fit = fit._replace(network=mixed, objective=value)
-    return fit
+            ours[column] = theirs[at]
+        if (value := value_of(mixed)) < best:
+            network, best = mixed, value
+    return fit._replace(network=network, objective=fit.objective + best - before)
+
+
+def _of_columns(objective: Objective, columns: np.ndarray, width: int) -> Objective:
+    """Their terms of `least_squares` for another ``width``, without the one that keeps lag 0 acyclic."""
+    windows, targets, features, row_weights = objective.blocks
+    blocks = Blocks(
+        windows, np.asarray(targets)[:, columns], np.asarray(features)[:, columns], row_weights[:, :, columns]
+    )
+    by_column = take((objective.likelihood, objective.noise, objective.rounding), columns)
+    return Objective(blocks, _by_unit(objective.l1[columns, 0], width), objective.l2, None, *by_column)
 
 
 def starting_network(windows: np.ndarray, allowed: np.ndarray, hidden: tuple[int, ...], seed: int) -> Network:

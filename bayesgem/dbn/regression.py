@@ -39,6 +39,10 @@ class Regression(NamedTuple):
         left = self.factor[:, rows]
         return self.gram[rows][..., columns] - left.T @ (left if columns is rows else self.factor[:, columns])
 
+    def first(self, n_series: int) -> Regression:
+        """Without the later series, which every step would otherwise carry along."""
+        return self._replace(gram=self.gram[:n_series, :n_series], factor=self.factor[:, :n_series].copy())
+
     def squares(self, series: Any = slice(None)) -> np.ndarray:
         """The residual sums of squares."""
         total = np.diagonal(self.gram)[series]
@@ -90,7 +94,8 @@ class Regression(NamedTuple):
         Returns them, and each series' log Bayes factor given the others.
         """
         chosen: list[int] = []
-        regression, evidence = self, self.log_bayes_factors(target, variance)
+        regression = self.first(max(len(variance), target + 1))
+        evidence = regression.log_bayes_factors(target, variance)
         while len(chosen) < most:
             margins = evidence - costs
             margins[chosen] = -np.inf

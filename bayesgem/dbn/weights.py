@@ -44,7 +44,7 @@ class WeightFitter:
         self, families: Sequence[Family], graph: np.ndarray, constraints: Constraints, counts: np.ndarray | None = None
     ) -> Weights:
         design, layout, n_rows = self.design, self.layout, len(self.design.rows)
-        start, noise = self._joined(families), np.concatenate([family.noise for family in families])
+        start, noise, _, _ = self.joined(families)
         if len(layout.hidden) > 1:
             deep = starting_network(design.windows, design.by_input(graph), layout.hidden, self.settings.seed)
             start = deep._replace(baseline=start.baseline)
@@ -69,13 +69,15 @@ class WeightFitter:
         network = to_network(solution.vector[0], layout, start.tail)
         return Weights(network, noise, float(solution.value[0]), bool(solution.converged[0]))
 
-    def _joined(self, families: Sequence[Family]) -> Network:
+    def joined(self, families: Sequence[Family]) -> Weights:
+        """The families' own weights as one network. Its objective is not worked out."""
         networks, edges = [], self.design.edge_of_input
         for family in families:
             kernel = np.zeros((*family.network.kernel.shape[:2], len(edges)))
             kernel[..., np.isin(edges, family.parents)] = family.network.kernel
             networks.append(resize(family.network._replace(kernel=kernel), self.layout.hidden[0]))
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *networks)
+        network = jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *networks)
+        return Weights(network, np.concatenate([family.noise for family in families]), np.nan, True)
 
     def _kernel_bounds(
         self, start: Network, graph: np.ndarray, constraints: Constraints

@@ -12,7 +12,6 @@ from bayesgem.dbn.search.laplace import predicted_evidence
 from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.posterior import CAUTION, SWEEPS, Search
 
-_RESAMPLING_STEPS = 2  # of Levenberg-Marquardt; a resample starts near its mode, and its weights are fitted later
 _RESAMPLING_POWER = 0.2  # of the posterior; so flattened, it covers what resamples favour
 
 
@@ -40,7 +39,7 @@ def resampled(
     """The best families on a resample, under an order drawn for it."""
     other, known = copy.copy(search), {(family.effect, family.parents): family for family in contenders}
     sample = search.pool.sample.reweighted(counts[search.pool.sample.kept])
-    other.pool = pool = Pool(sample, search.pool.widths[-1], 1, search.pool.candidates, _RESAMPLING_STEPS)
+    other.pool = pool = Pool(sample, search.pool.widths[-1], 1, search.pool.candidates)
     offered: list[list[Family]] = [[] for _ in search.best]
     for family, evidence in zip(contenders, pool.map(predicted_evidence, contenders), strict=True):
         offered[family.effect].append(family._replace(log_evidence=evidence))

@@ -14,19 +14,18 @@ from bayesgem.dbn.search.sample import Sample
 from bayesgem.dbn.search.stack import Stack, padded_size
 
 _LINEAR_NEWCOMERS = 12  # the fewest candidates in which a family is linearised
-_STEPS = 12
 _TOLERANCE = 3e-4  # of the log-likelihood per row
 
 
 def fit_families(
-    sample: Sample, starts: Sequence[Family], candidates: Sequence[list[int]], has_new_units: bool
+    sample: Sample, starts: Sequence[Family], candidates: Sequence[list[int]], n_steps: int, has_new_units: bool
 ) -> list[Family]:
     """Fit families of one layout, and linearise each in its variable's ``candidates``."""
     stack, fitted = Stack.of(sample, starts), []
     rivals = [start.log_likelihood if len(start.noise) == 1 else -np.inf for start in starts]
     batch, tolerance = stack.batch, _TOLERANCE * np.maximum(sample.counts.sum(axis=1), 1000)[stack.batch.column]
     # New units start next to a saddle, where the first steps gain little.
-    steps = (4, 2 * _STEPS) if has_new_units else (0, _STEPS)
+    steps = (4, 2 * n_steps) if has_new_units else (0, n_steps)
     mode = find_mode(stack, Effort(np.repeat(rivals, np.diff(stack.first)).astype(float), tolerance, *steps))
     # The last small step is taken on trust. Several units have flat directions, in which it could go far.
     is_small = mode.gain < tolerance

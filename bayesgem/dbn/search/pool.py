@@ -13,6 +13,7 @@ from bayesgem.dbn.search.sampler import MOST_CANDIDATES
 from bayesgem.dbn.search.screening import Screen, screen_families
 from bayesgem.dbn.search.stack import FEW_UNITS, layout_of
 
+_STEPS = 12
 _MOST_WEIGHTS = 200  # in a network's kernel; the work grows with their square
 _FAMILIES_PER_TASK = 48
 _WORTH_THREADS = 16_000  # families times units times rows
@@ -30,9 +31,15 @@ class Pool:
     """
 
     def __init__(
-        self, sample: Sample, width: int, n_jobs: int | None, candidates: list[list[int]] | None = None
+        self,
+        sample: Sample,
+        width: int,
+        n_jobs: int | None,
+        candidates: list[list[int]] | None = None,
+        n_steps: int = _STEPS,
     ) -> None:
         self.sample, self.n_jobs, self.widths = sample, n_jobs, sorted({1, min(FEW_UNITS, width), width})
+        self.n_steps = n_steps
         self.candidates = list(candidates or [[] for _ in sample.columns])
         self.fitted: list[dict[tuple[int, ...], Family]] = [{} for _ in sample.columns]
         self.screens: dict[tuple[int, tuple[int, ...]], Screen] = {}
@@ -66,7 +73,7 @@ class Pool:
         """Returns for each start the best family known with its parents."""
         for start in starts:
             self.offer(start.effect, start.parents)
-        for family in self.map(fit_families, starts, self.candidates, has_new_units):
+        for family in self.map(fit_families, starts, self.candidates, self.n_steps, has_new_units):
             # Between equals the later one is kept, which knows more candidates.
             if family.log_evidence > self.fitted[family.effect].setdefault(family.parents, family).log_evidence - 1:
                 self.fitted[family.effect][family.parents] = family

@@ -12,6 +12,7 @@ from bayesgem.dbn.search.laplace import predicted_evidence
 from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.posterior import CAUTION, SWEEPS, Search
 
+_RESAMPLING_STEPS = 2  # of Levenberg-Marquardt, from the full data's mode: Andrews' k-step bootstrap
 _RESAMPLING_POWER = 0.2  # of the posterior; so flattened, it covers what resamples favour
 
 
@@ -39,7 +40,7 @@ def resampled(
     """The best families on a resample, under an order drawn for it."""
     other, known = copy.copy(search), {(family.effect, family.parents): family for family in contenders}
     sample = search.pool.sample.reweighted(counts[search.pool.sample.kept])
-    other.pool = pool = Pool(sample, search.pool.widths[-1], 1, search.pool.candidates)
+    other.pool = pool = Pool(sample, search.pool.widths[-1], 1, search.pool.candidates, _RESAMPLING_STEPS)
     offered: list[list[Family]] = [[] for _ in search.best]
     for family, evidence in zip(contenders, pool.map(predicted_evidence, contenders), strict=True):
         offered[family.effect].append(family._replace(log_evidence=evidence))

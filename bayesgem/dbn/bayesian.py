@@ -53,7 +53,7 @@ class Bayesian:
             constraints = constraints._replace(most=np.where(alive | stated, constraints.most, 0))
         self.start = LinearModel(series, design, settings).fit(constraints, rng)
         self.features = make_features(
-            design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates
+            design, self.start.basis, self.start.choices, self.start.parents, self.start.graphs.candidates, n_jobs
         )
         design = design._replace(free_sd=self.features.free_sd(design))
         self.series, self.design, self.statements = series, design, statements

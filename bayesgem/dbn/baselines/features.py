@@ -8,6 +8,7 @@ from bayesgem.dbn import likelihoods
 from bayesgem.dbn.baselines.calendar import Calendar
 from bayesgem.dbn.baselines.terms import KINDS, Basis, Choice, sums_by_recording
 from bayesgem.dbn.design import Design
+from bayesgem.parallel import in_threads
 
 N_FEATURES = 12
 _NEWTON_STEPS = 8
@@ -89,7 +90,12 @@ class Features(NamedTuple):
 
 
 def make_features(
-    design: Design, basis: Basis, choices: list[Choice], parents: list[tuple[int, ...]], candidates: np.ndarray
+    design: Design,
+    basis: Basis,
+    choices: list[Choice],
+    parents: list[tuple[int, ...]],
+    candidates: np.ndarray,
+    n_jobs: int | None,
 ) -> Features:
     """Reduce each baseline to the directions that the column and its likely inputs can move it in.
 
@@ -102,9 +108,8 @@ def make_features(
     values, of_basis, of_recordings = (np.zeros((design.n_columns, n_features, size)) for size in sizes)
     spent = np.zeros(design.n_columns)
     recording = design.recording * (n_recordings > 1)
-    for column, choice in enumerate(choices):
-        if not is_used[column]:
-            continue
+
+    def fill(column: int, choice: Choice) -> None:
         used = np.flatnonzero(choice.variances)
         regressors = basis.values[used] * np.sqrt(choice.variances[used])[:, None]
         inputs = np.array(
@@ -124,6 +129,8 @@ def make_features(
         level = values[column].mean(axis=1, keepdims=True)
         values[column] -= level
         of_recordings[column] -= level
+
+    in_threads(fill, [task for task, used in zip(enumerate(choices), is_used, strict=True) if used], n_jobs)
     return Features(basis, values, of_basis, of_recordings, spent)
 
 

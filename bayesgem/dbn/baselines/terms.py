@@ -95,19 +95,18 @@ def make_basis(
 class Comparison:
     """The linear model of the windows and a basis, in which baselines are compared.
 
-    Every column gets the ``required`` kinds, whatever the evidence.
+    Every column gets the ``required`` kinds, whatever the evidence. ``known`` has the cross-products of the first rows
+    of the data, which stay the same from round to round.
     """
 
-    def __init__(self, design: Design, basis: Basis, required: tuple[str, ...]) -> None:
-        self.basis, self.required, self.n_columns, self.n_inputs = (
-            basis,
-            required,
-            design.n_columns,
-            len(design.windows),
-        )
+    def __init__(self, design: Design, basis: Basis, required: tuple[str, ...], known: np.ndarray) -> None:
+        self.basis, self.required = basis, required
+        self.n_columns, self.n_inputs = design.n_columns, len(design.windows)
         self.data = np.vstack([design.windows, basis.values])
         self.data -= self.data.mean(axis=1, keepdims=True)
-        self.plain = Regression(self.data @ self.data.T, len(design.rows), np.zeros((0, len(self.data))))
+        others = self.data[len(known) :] @ self.data.T
+        gram = np.block([[known, others[:, : len(known)].T], [others]])
+        self.plain = Regression(gram, len(design.rows), np.zeros((0, len(self.data))))
         self.sums, self.lengths = sums_by_recording(self.data, design.recording), np.bincount(design.recording)
         self.spreads = self.plain.squares()[self.n_inputs :]
         self.chosen: dict[tuple, Choice] = {}  # by column and parents, most of which stay from round to round

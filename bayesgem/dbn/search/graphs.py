@@ -66,7 +66,7 @@ class Graphs(NamedTuple):
             slot[offered] = np.arange(size)
             for family in of_effect:
                 if -1 not in (parents := slot[list(family.parents)].tolist()):
-                    sampler.spread(family.gram, np.append(slot[family.candidates], size), grams[len(rows)])
+                    sampler.spread(family.gram, slot[family.candidates], grams[len(rows)])
                     rows.append(
                         (sum(1 << k for k in parents), family.log_evidence, float(family.n_rows), family.is_line)
                     )

@@ -61,7 +61,7 @@ class Mode(NamedTuple):
 
 def find_mode(stack: Stack, effort: Effort | None = None) -> Mode:
     """Without an ``effort``, stay at the stack's weights and say where a full step would lead."""
-    batch, layout, rows = stack.batch, stack.layout, stack.sample.rows
+    batch, layout, rows = stack.batch, stack.layout.sizes, stack.sample.rows
     (n, n_weights), n_noise = batch.weights.shape, batch.noise.shape[1]
     point = np.hstack([batch.weights, batch.noise], dtype=float)
     mode = Mode(
@@ -83,9 +83,9 @@ def find_mode(stack: Stack, effort: Effort | None = None) -> Mode:
     while len(active := np.flatnonzero(mode.n_trials >= 0)[: stack.part_size]):
         trial = (mode.point + mode.step).astype(np.float32)
         part = stack.part(active, trial[:, :n_weights], trial[:, n_weights:])
-        *terms, working = stack.weigh(part, kernels.predictors(part, rows, layout.sizes))
-        needed = mode.needed.take(np.resize(active, stack.part_size))
-        gram = kernels.normal_equations(part, working, terms[0], needed, rows, layout.sizes)
+        *terms, working = stack.weigh(part, kernels.predictors(part, rows, layout))
+        needed = mode.needed[stack.padded(active)]
+        gram = kernels.normal_equations(part, working, terms[0], needed, rows, layout)
         log_likelihood, by_noise, information, gram = map(np.asarray, (*terms, gram))
         _advance(mode, effort, active, log_likelihood, by_noise, information, gram, layout.hidden[0], work, free)
     return mode

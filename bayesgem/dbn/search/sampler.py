@@ -15,6 +15,7 @@ from bayesgem.compiled import loop
 MOST_CANDIDATES = 62
 UNAVAILABLE = 1e100  # an information so large that its Occam factor keeps a candidate out
 _SLOTS_PER_VARIABLE = 1024
+_NEVER = -37.0  # log odds below the resolution of a uniform draw
 
 
 class Scores(NamedTuple):
@@ -77,11 +78,14 @@ class Memory(NamedTuple):
 
 @loop
 def spread(gram: np.ndarray, slots: np.ndarray, whole: np.ndarray) -> None:
-    """Put a family's Gram matrix into a larger one, in which each of its rows has a slot or -1."""
+    """Put a family's Gram matrix into a larger one. Each candidate has a slot or -1; the residual stays last."""
+    whole[-1, -1] = gram[-1, -1]
     for row in range(len(slots)):
-        for column in range(len(slots)):
-            if slots[row] >= 0 and slots[column] >= 0:
-                whole[slots[row], slots[column]] = gram[row, column]
+        if slots[row] >= 0:
+            whole[slots[row], -1], whole[-1, slots[row]] = gram[row, -1], gram[-1, row]
+            for column in range(len(slots)):
+                if slots[column] >= 0:
+                    whole[slots[row], slots[column]] = gram[row, column]
 
 
 @loop
@@ -94,40 +98,46 @@ def _slot(keys: np.ndarray, effect: int, parents: int) -> tuple[int, bool]:
 
 
 @loop
-def _regress(gram: np.ndarray, n_rows: float, added: int, memory: Memory, n_flips: int) -> float:
-    """The log Bayes factor of the ``added`` candidates, by the sweep operator; and in ``flips`` that of each change."""
+def _regress(gram: np.ndarray, n_rows: float, added: int, memory: Memory, wanted: int) -> float:
+    """The log Bayes factor of the ``added`` candidates, by the sweep operator; in ``flips``, the ``wanted`` ones'."""
     work, flips, chosen, last, n_chosen = memory.work, memory.flips, memory.members, len(gram) - 1, 0
     for k in range(last):
         if added >> k & 1:
+            source, target = gram[k], work[n_chosen]
             for c in range(last + 1):
-                work[n_chosen, c] = gram[k, c] + (c == k)
-            chosen[n_chosen] = k
+                target[c] = source[c]
+            target[k], chosen[n_chosen] = target[k] + 1, k
             n_chosen += 1
     squares, cross = work[last], work[last + 1]
     for c in range(last + 1):
         squares[c], cross[c] = gram[c, c] + (c < last), gram[last, c]
     log_determinant = 0.0
     for row in range(n_chosen):
-        k = chosen[row]
-        pivot = max(work[row, k], 1.0)
-        log_determinant, slope = log_determinant + math.log(pivot), work[row, last] / pivot
+        k, source = chosen[row], work[row]
+        inverse = 1 / max(source[k], 1.0)
+        log_determinant, slope = log_determinant - math.log(inverse), source[last] * inverse
         for c in range(last + 1):
-            squares[c] -= work[row, c] * work[row, c] / pivot
-            cross[c] -= slope * work[row, c]
-            work[row, c] /= pivot
-        for other in range(0 if n_flips else row + 1, n_chosen):
+            squares[c] -= source[c] * source[c] * inverse
+        for c in range(last + 1):
+            cross[c] -= slope * source[c]
+        for c in range(last + 1):
+            source[c] *= inverse
+        for other in range(0 if wanted else row + 1, n_chosen):
             if other != row:
-                share = work[other, k]
+                target, share = work[other], work[other, k]
                 for c in range(last + 1):
-                    work[other, c] -= share * work[row, c]
-                work[other, k] = -share / pivot
-        work[row, k] = 1 / pivot
+                    target[c] -= share * source[c]
+                target[k] = -share * inverse
+        source[k] = inverse
     left = max(squares[last], 1e-12 * gram[last, last])
-    for k in range(n_flips):
-        information = max(squares[k], 1.0)
-        unexplained = max(1 - cross[k] * cross[k] / information / left, 1e-12)
-        flips[k] = -(math.log(information) + n_rows * math.log(unexplained)) / 2
-    for row in range(n_chosen if n_flips else 0):
+    for k in range(last if wanted else 0):
+        if squares[k] == UNAVAILABLE:
+            flips[k] = -math.log(UNAVAILABLE) / 2
+        elif (wanted & ~added) >> k & 1:
+            information = max(squares[k], 1.0)
+            unexplained = max(1 - cross[k] * cross[k] / (information * left), 1e-12)
+            flips[k] = -(math.log(information) + n_rows * math.log(unexplained)) / 2
+    for row in range(n_chosen if wanted else 0):
         variance, slope = work[row, chosen[row]], work[row, last]
         flips[chosen[row]] = -(math.log(variance) + n_rows * math.log1p(slope * slope / variance / left)) / 2
     return -(log_determinant + n_rows * math.log(left / gram[last, last])) / 2
@@ -135,11 +145,13 @@ def _regress(gram: np.ndarray, n_rows: float, added: int, memory: Memory, n_flip
 
 @loop
 def _log_prior(scores: Scores, effect: int, parents: int) -> float:
-    total = 0.0
-    for k in range(scores.log_odds.shape[1]):
-        if parents >> k & 1:
-            is_first = parents & scores.siblings[effect, k] & ((1 << k) - 1) == 0
-            total += scores.log_odds[effect, k] + scores.pair_log_odds[effect, k] * is_first
+    total, rest = 0.0, parents
+    while rest:
+        # The lowest bit is a power of two, whose float has its place as the exponent.
+        lowest = rest & -rest
+        k, rest = (np.float64(lowest).view(np.int64) >> 52) - 1023, rest ^ lowest
+        is_first = parents & scores.siblings[effect, k] & (lowest - 1) == 0
+        total += scores.log_odds[effect, k] + scores.pair_log_odds[effect, k] * is_first
     return total
 
 
@@ -172,9 +184,9 @@ def evaluate(scores: Scores, memory: Memory, effect: int, parents: int) -> int:
                 speaks &= ~(larger & ~parents) if larger & ~parents else larger
         if not speaks:
             continue
-        n_flips = 0 if lacking else size
+        n_flips, wanted = (0, 0) if lacking else (size, speaks)
         value = scores.log_evidence[family]
-        value += _regress(scores.gram[family], scores.n_rows[family], parents & ~fitted, memory, n_flips)
+        value += _regress(scores.gram[family], scores.n_rows[family], parents & ~fitted, memory, wanted)
         for k in range(size + 1):
             if speaks >> k & 1:
                 result[k] = max(result[k], value + (memory.flips[k] if k < n_flips else 0.0))
@@ -219,15 +231,17 @@ def _mass(scores: Scores, memory: Memory, effect: int, allowed: int) -> float:
 
 @loop
 def _pick(log_weights: np.ndarray, power: float, uniform: float) -> int:
-    """Draw an index, with the weights raised to a power."""
+    """Draw an index, with the weights raised to a power. They are overwritten."""
     most, total = -math.inf, 0.0
     for k in range(len(log_weights)):
         most = max(most, log_weights[k])
     for k in range(len(log_weights)):
-        total += math.exp(power * (log_weights[k] - most))
+        exponent = power * (log_weights[k] - most)
+        log_weights[k] = math.exp(exponent) if exponent > _NEVER else 0.0
+        total += log_weights[k]
     left = uniform * total
     for k in range(len(log_weights)):
-        left -= math.exp(power * (log_weights[k] - most))
+        left -= log_weights[k]
         if left < 0:
             return k
     return len(log_weights) - 1
@@ -311,7 +325,7 @@ def sample_parents(
         for k in range(size):
             if allowed[draw] >> k & 1:
                 log_odds[draw, k] = -changes[k] if parents >> k & 1 else changes[k]
-                if uniforms[draw, k] * (1 + math.exp(-changes[k])) < 1:
+                if changes[k] > _NEVER and uniforms[draw, k] * (1 + math.exp(-changes[k])) < 1:
                     parents ^= 1 << k
                     changes = memory.changes[evaluate(scores, memory, effect, parents)]
         draws[draw] = parents

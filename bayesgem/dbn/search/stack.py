@@ -78,9 +78,13 @@ class Stack(NamedTuple):
         precision = prior_precision(self.network(), self.sample.slope_sd[batch.column[:, None], batch.inputs])
         return by_column(precision._replace(kernel=precision.kernel * (batch.inputs >= 0)[:, None]))
 
+    def padded(self, columns: np.ndarray) -> np.ndarray:
+        """With the last repeated up to the size that compiled code takes."""
+        return columns.take(np.arange(self.part_size), mode="clip")
+
     def part(self, columns: np.ndarray, weights: np.ndarray, noise: np.ndarray) -> Batch:
-        """Some columns, padded to the size that compiled code takes, with their rows of ``weights`` and ``noise``."""
-        at, batch = np.resize(columns, self.part_size), self.batch
+        """Some columns, padded, with their rows of ``weights`` and ``noise``."""
+        at, batch = self.padded(columns), self.batch
         column = batch.column[at]
         column[len(columns) :] = -1
         return Batch(column, batch.inputs[at], weights[at], batch.tail[at], noise[at])
@@ -97,5 +101,5 @@ class Stack(NamedTuple):
             part = self.part(some := columns[first : first + size], self.batch.weights, self.batch.noise)
             prediction = kernels.predict(part, self.sample.rows, self.layout.sizes)
             working = self.weigh(part, prediction.values)[3]
-            results.append(function(part, working, prediction, *(extra[np.resize(some, size)] for extra in extras)))
+            results.append(function(part, working, prediction, *(extra[self.padded(some)] for extra in extras)))
         return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float)[: len(columns)], *results)

@@ -54,13 +54,15 @@ class LinearModel:
         recent = Regression.of(design.windows[: 2 * n_columns])
         noise = [recent.given([j + n_columns] * bool(design.max_lag), 1e6).squares(j) for j in range(n_columns)]
         self.slope_variance = design.slope_sd() ** 2 / np.maximum(np.divide(noise, recent.n_rows), 1e-6)[:, None]
+        self.known, n_fixed = np.zeros((0, 0)), len(design.windows) + len(self.of_time)
         self.plain = self.comparison(0 * present, None)
+        self.known = self.plain.plain.gram[:n_fixed, :n_fixed]
 
     def comparison(self, residuals: np.ndarray, drivers: Drivers | None) -> Comparison:
         has_offsets = self.settings.allows("recording") and len(np.unique(self.design.recording)) > 1
         basis = make_basis(self.design, self.calendar, self.of_time, has_offsets, residuals, drivers)
         required = tuple(kind if isinstance(kind, str) else "period" for kind in self.settings.baseline or ())
-        return Comparison(self.design, basis, required)
+        return Comparison(self.design, basis, required, self.known)
 
     def first_choice(self, allowed: np.ndarray) -> tuple[list[list[int]], list[Choice]]:
         """Parents and baselines, given each column's last value and any clock that explains it.

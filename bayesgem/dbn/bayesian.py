@@ -115,8 +115,11 @@ class Bayesian:
         )
 
     def _draws(self, network: Network, graph: np.ndarray, constraints: Constraints) -> Model | None:
+        """None where the network is not that of the search: with more layers, another prior, or bounded strengths."""
         families = self.posterior.families
-        if not self._is_as_searched(families, graph, constraints):
+        is_bounded = constraints.least.any() or np.isfinite(constraints.most[constraints.allowed]).any()
+        is_other = (graph != as_graph([family.parents for family in families], graph.shape[1])).any()
+        if is_bounded or is_other or len(self.settings.hidden) > 1 or self.settings.l2 is not None:
             return None
         sample, reported = self.search.pool.sample, []
         for family in families:
@@ -125,12 +128,6 @@ class Bayesian:
                 family._replace(network=fitted._replace(kernel=fitted.kernel[..., sample.inputs_of(family.parents)]))
             )
         return draw_models(self.search, reported, self.design, self.features)
-
-    def _is_as_searched(self, families: Sequence[Family], graph: np.ndarray, constraints: Constraints) -> bool:
-        """The final network differs if it has more edges or layers, another prior, or bounded strengths."""
-        is_bounded = constraints.least.any() or np.isfinite(constraints.most[constraints.allowed]).any()
-        is_other = (graph != as_graph([family.parents for family in families], graph.shape[1])).any()
-        return not (is_bounded or is_other or len(self.settings.hidden) > 1 or self.settings.l2 is not None)
 
     def beliefs(self) -> Beliefs:
         posterior, sample, n_variables = self.posterior, self.search.pool.sample, self.design.n_variables
@@ -172,12 +169,7 @@ class Bayesian:
         graph |= constraints.required
         order = greedy_order(1.0 * graph[:, :n_variables], constraints.required[:, :n_variables])
         graph[:, :n_variables] &= order.argsort() < order.argsort()[:, None]
-        sample = self.search.pool.sample
-        has_all_rows = sample.powers.min() == 1 and len(sample.kept) == len(design.rows)
-        if counts is not None and has_all_rows and self._is_as_searched(families, graph, constraints):
-            weights = fitter.joined(families)
-        else:
-            weights = fitter.fit(families, graph, constraints, counts)
+        weights = fitter.fit(families, graph, constraints, counts)
         network = weights.network._replace(baseline=weights.network.baseline[:, :0])
         columns = np.argsort(order.argsort()[design.encoding.variable], kind="stable")
         model = Model(network, columns, weights.noise, self.features.baseline(weights.network.baseline, design))

@@ -44,7 +44,7 @@ class WeightFitter:
         self, families: Sequence[Family], graph: np.ndarray, constraints: Constraints, counts: np.ndarray | None = None
     ) -> Weights:
         design, layout, n_rows = self.design, self.layout, len(self.design.rows)
-        start, noise, _, _ = self.joined(families)
+        start, noise = self._joined(families), np.concatenate([family.noise for family in families])
         if len(layout.hidden) > 1:
             deep = starting_network(design.windows, design.by_input(graph), layout.hidden, self.settings.seed)
             start = deep._replace(baseline=start.baseline)
@@ -69,15 +69,13 @@ class WeightFitter:
         network = to_network(solution.vector[0], layout, start.tail)
         return Weights(network, noise, float(solution.value[0]), bool(solution.converged[0]))
 
-    def joined(self, families: Sequence[Family]) -> Weights:
-        """The families' own weights as one network. Its objective is not worked out."""
+    def _joined(self, families: Sequence[Family]) -> Network:
         networks, edges = [], self.design.edge_of_input
         for family in families:
             kernel = np.zeros((*family.network.kernel.shape[:2], len(edges)))
             kernel[..., np.isin(edges, family.parents)] = family.network.kernel
             networks.append(resize(family.network._replace(kernel=kernel), self.layout.hidden[0]))
-        network = jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float32), *networks)
-        return Weights(network, np.concatenate([family.noise for family in families]), np.nan, True)
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *networks)
 
     def _kernel_bounds(
         self, start: Network, graph: np.ndarray, constraints: Constraints

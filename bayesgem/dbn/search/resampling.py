@@ -12,7 +12,7 @@ from bayesgem.dbn.search.laplace import predicted_evidence
 from bayesgem.dbn.search.pool import Pool
 from bayesgem.dbn.search.posterior import CAUTION, SWEEPS, Search
 
-_RESAMPLING_STEPS = 2  # of Levenberg-Marquardt, from the full data's mode: Andrews' k-step bootstrap
+_RESAMPLING_STEPS = 2  # of Levenberg-Marquardt; a resample starts near its mode, and its weights are fitted later
 _RESAMPLING_POWER = 0.2  # of the posterior; so flattened, it covers what resamples favour
 
 

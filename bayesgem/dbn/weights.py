@@ -10,9 +10,10 @@ from bayesgem.dbn.constraints import Constraints
 from bayesgem.dbn.design import Design, row_weights
 from bayesgem.dbn.network import Network, prior_precision, resize
 from bayesgem.dbn.search.families import Family
+from bayesgem.dbn.search.graphs import as_graph
 from bayesgem.dbn.settings import Settings
 from bayesgem.dbn.solvers.lagrangian import starting_network
-from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, into_blocks, to_network, to_vector, vector_bounds
+from bayesgem.dbn.solvers.objective import Blocks, Layout, Objective, into_blocks, to_network, unsplit_vector
 from bayesgem.dbn.solvers.solve import Effort, solve
 
 _TOLERANCE = 0.1  # in each column's log posterior, up to 10,000 rows
@@ -63,9 +64,9 @@ class WeightFitter:
             for sign in (-1, 1)
         )
         low, high = self._kernel_bounds(start, graph, constraints)
-        bounds = vector_bounds(lowest._replace(kernel=low), highest._replace(kernel=high))
+        vector, lower, upper = map(unsplit_vector, (start, lowest._replace(kernel=low), highest._replace(kernel=high)))
         effort = Effort((_TOLERANCE if counts is None else _RESAMPLE_TOLERANCE) / min(n_rows, 10_000), MAX_EVALUATIONS)
-        solution = solve(objective, to_vector(start)[None], [bounds], layout, self.settings.solver, effort)
+        solution = solve(objective, vector[None], [(lower, upper)], layout, self.settings.solver, effort)
         network = to_network(solution.vector[0], layout, start.tail)
         return Weights(network, noise, float(solution.value[0]), bool(solution.converged[0]))
 
@@ -73,7 +74,7 @@ class WeightFitter:
         networks, edges = [], self.design.edge_of_input
         for family in families:
             kernel = np.zeros((*family.network.kernel.shape[:2], len(edges)))
-            kernel[..., np.isin(edges, family.parents)] = family.network.kernel
+            kernel[..., as_graph([family.parents], edges[-1] + 1)[0, edges]] = family.network.kernel
             networks.append(resize(family.network._replace(kernel=kernel), self.layout.hidden[0]))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *networks)
 

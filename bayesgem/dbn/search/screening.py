@@ -109,14 +109,16 @@ def sizes_that_matter(sample: Sample, families: Sequence[Family]) -> list[np.nda
     stack = Stack.of(sample, families)
     working, (predictors, slopes, _) = stack.run(lambda part, *results: results)
     noise = (working.residual / (working.root + 1e-12)) ** 2
-    features, results = np.asarray(sample.rows.features), []
+    features, n_rows, results = np.asarray(sample.rows.features), len(sample.kept), []
     for family, first in zip(families, stack.first, strict=False):
         inputs, squares, misfit = sample.inputs_of(family.parents), 0.0, 0.0
         for at, kernel in enumerate(family.network.kernel, first):
             column = stack.batch.column[at]
             rows = np.flatnonzero(sample.counts[column])
-            linear = np.vstack([sample.windows[inputs][:, rows], features[column][:, rows], np.ones(len(rows))])
-            values, gradients = predictors[at, rows], kernel.T @ slopes[at][:, rows]
+            linear = np.vstack([sample.windows[inputs], features[column, :, :n_rows], np.ones(n_rows)]).take(
+                rows, axis=1
+            )
+            values, gradients = predictors[at, rows], kernel.T @ slopes[at].take(rows, axis=1)
             curved = values - np.linalg.lstsq(linear @ linear.T, linear @ values)[0] @ linear
             size = (gradients**2).mean(axis=1)
             share = curved.var() / (curved.var() + noise[at, rows].mean())

@@ -81,12 +81,14 @@ class _Run:
 
     def search(self, lower: np.ndarray, upper: np.ndarray, iterations: int) -> bool:
         """Run, and say whether the search came to rest before it ran out of iterations."""
+        limits = lower[self.moving], upper[self.moving]
         result = scipy.optimize.minimize(
             self._evaluate,
             self.best[0][self.moving].astype(float),
             jac=True,
             method="L-BFGS-B",
-            bounds=scipy.optimize.Bounds(lower[self.moving], upper[self.moving]),
+            # SciPy reads bounds one by one, which takes as long as a short run.
+            bounds=scipy.optimize.Bounds(*limits) if np.isfinite(limits).any() else None,
             callback=self._stop_when_settled,
             options={"maxiter": iterations, "ftol": 0.0, "gtol": 0.0, "maxls": 12},
         )

@@ -100,6 +100,11 @@ def to_vector(network: Network) -> np.ndarray:
     return flatten(parts).astype(np.float32)
 
 
+def unsplit_vector(network: Network) -> np.ndarray:
+    """Without an L1 term, the kernel's first part can take both signs. A solver then has half as much to move."""
+    return flatten((network.parameters, np.zeros(network.kernel.shape))).astype(np.float32)
+
+
 def split(vector: Array, layout: Layout) -> tuple[Network, Array]:
     like = layout.filled(0)
     return unflatten(vector, (like, like.kernel))

@@ -1,10 +1,13 @@
 """Bayesian linear regression on a Gram matrix. It finds a first graph, the baselines and exact relations."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+
+from bayesgem.compiled import loop
 
 _EXACT = 1e-12  # of a sum of squares: what is left of it below this share is rounding error
 
@@ -39,10 +42,6 @@ class Regression(NamedTuple):
         left = self.factor[:, rows]
         return self.gram[rows][..., columns] - left.T @ (left if columns is rows else self.factor[:, columns])
 
-    def first(self, n_series: int) -> Regression:
-        """Without the later series, which every step would otherwise carry along."""
-        return self._replace(gram=self.gram[:n_series, :n_series], factor=self.factor[:, :n_series].copy())
-
     def squares(self, series: Any = slice(None)) -> np.ndarray:
         """The residual sums of squares."""
         total = np.diagonal(self.gram)[series]
@@ -51,16 +50,19 @@ class Regression(NamedTuple):
     def log_evidence(self, target: int) -> float:
         return self.occam - self.n_rows / 2 * float(np.log(self.squares(target) / self.n_rows))
 
-    def given(self, regressors: Sequence[int] | np.ndarray, variance: Any) -> Regression:
-        """Integrate out the coefficients of more regressors."""
+    def given(self, regressors: Sequence[int] | np.ndarray, variance: Any, n_kept: int | None = None) -> Regression:
+        """Integrate out the coefficients of more regressors. It is quicker if only the first series are kept."""
+        kept = slice(n_kept)
+        gram, factor = self.gram[kept, kept], self.factor[:, kept]
         if not len(regressors):
-            return self
+            return self._replace(gram=gram, factor=factor)
         sd = np.sqrt(np.broadcast_to(variance, len(regressors)))[:, None]
-        cross = sd * self.block(regressors)
-        precision = cross[:, regressors] * sd.T
-        root = np.linalg.cholesky(precision + np.diag(1 + _EXACT * np.diagonal(self.gram)[regressors] * sd[:, 0] ** 2))
-        factor = np.vstack([self.factor, lapack.dtrtrs(root.T, cross, trans=True)[0]])
-        return self._replace(factor=factor, occam=self.occam - np.log(np.diagonal(root)).sum())
+        cross = sd * self.block(regressors, kept)
+        precision = (cross[:, regressors] if n_kept is None else sd * self.block(regressors, regressors)) * sd.T
+        precision.flat[:: len(sd) + 1] += 1 + _EXACT * np.diagonal(self.gram)[regressors] * sd[:, 0] ** 2
+        root = np.linalg.cholesky(precision)
+        factor = np.vstack([factor, lapack.dtrtrs(root.T, cross, trans=True)[0]])
+        return Regression(gram, self.n_rows, factor, self.occam - np.log(np.diagonal(root)).sum())
 
     def coefficients(self, target: int, regressors: Sequence[int] | np.ndarray, variance: Any) -> np.ndarray:
         precision = self.block(regressors, regressors) + np.eye(len(regressors)) / variance
@@ -76,15 +78,13 @@ class Regression(NamedTuple):
     def log_bayes_factors_together(self, target: int, regressors: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """For adding all the ``regressors``, under each of some ``variances`` that they share.
 
-        Householder's rotations leave each regressor related only to the next, and the target only to the first. The
-        systems of all variances then make one tridiagonal matrix, which is factorised from its far end.
+        Householder's rotations leave each regressor related only to the next, and the target only to the first.
         """
-        series = np.append(target, regressors)
+        series, evidence = np.append(target, regressors), np.empty(len(variances))
         _, diagonal, beside, _, _ = lapack.dsytrd(self.block(series, series), lower=True, lwork=32 * len(series))
-        scaled = np.outer(variances, np.append(beside[:0:-1], 0)).ravel()[:-1]
-        pivots = lapack.dpttrf(1 + np.outer(variances, diagonal[:0:-1]).ravel(), scaled)[0].reshape(len(variances), -1)
-        left = np.maximum(1 - beside[0] ** 2 * variances / pivots[:, -1] / self.squares(target), _EXACT)
-        return -(self.n_rows * np.log(left) + np.log(pivots).sum(axis=1)) / 2
+        diagonal[0] = max(diagonal[0], _EXACT * (self.gram[target, target] + 1))
+        _eliminate(diagonal, beside, variances, self.n_rows, evidence)
+        return evidence
 
     def select(
         self, target: int, variance: np.ndarray, costs: np.ndarray, most: int = 10
@@ -94,8 +94,7 @@ class Regression(NamedTuple):
         Returns them, and each series' log Bayes factor given the others.
         """
         chosen: list[int] = []
-        regression = self.first(max(len(variance), target + 1))
-        evidence = regression.log_bayes_factors(target, variance)
+        regression, evidence = self, self.log_bayes_factors(target, variance)
         while len(chosen) < most:
             margins = evidence - costs
             margins[chosen] = -np.inf
@@ -116,3 +115,14 @@ class Regression(NamedTuple):
                 break
             del chosen[margins.argmin()]
         return chosen, evidence
+
+
+@loop
+def _eliminate(diagonal: np.ndarray, beside: np.ndarray, variances: np.ndarray, n_rows: int, out: np.ndarray) -> None:
+    """The log Bayes factors from a tridiagonal Gram matrix with the target first, by elimination from its far end."""
+    for at in range(len(variances)):
+        variance, explained, log_determinant = variances[at], 0.0, 0.0
+        for k in range(len(diagonal) - 1, 0, -1):
+            pivot = 1 + variance * max(diagonal[k] - explained, 0.0)
+            explained, log_determinant = variance * beside[k - 1] ** 2 / pivot, log_determinant + math.log(pivot)
+        out[at] = -(n_rows * math.log(max(1 - explained / diagonal[0], _EXACT)) + log_determinant) / 2

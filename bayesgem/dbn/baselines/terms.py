@@ -135,10 +135,10 @@ class Comparison:
                 variances[:, members] = np.maximum(variances[:, members], _WIDE * self._unit(members))
         return list(map(Choice, variances, offset_variances, strict=True))
 
-    def regression(self, choice: Choice) -> Regression:
-        """With a baseline integrated out."""
-        used = np.flatnonzero(choice.variances)
-        return self._with_offsets(choice.offset_variance).given(self.n_inputs + used, choice.variances[used])
+    def regression(self, choice: Choice, *, with_basis: bool = False) -> Regression:
+        """Of the inputs, with a baseline integrated out."""
+        used, n_kept = np.flatnonzero(choice.variances), None if with_basis else self.n_inputs
+        return self._with_offsets(choice.offset_variance).given(self.n_inputs + used, choice.variances[used], n_kept)
 
     def residuals(self, parents: Sequence, slope_variance: np.ndarray, choices: Sequence[Choice]) -> np.ndarray:
         """What parents and baselines leave of each column. Offsets and hidden drivers remain."""
@@ -169,7 +169,8 @@ class Comparison:
             variances[certain] = slope_variance[column + self.n_columns * (self.n_inputs > self.n_columns)]
             prior = np.append(slope_variance[parents], variances[certain])
             offset_variance = self._best_offsets(column, np.append(parents, self.n_inputs + certain), prior)[0]
-        regression = self.regression(Choice(variances, offset_variance)).given(parents, slope_variance[parents])
+        regression = self.regression(Choice(variances, offset_variance), with_basis=True)
+        regression = regression.given(parents, slope_variance[parents])
         lacking = {(term.kind, term.period) for term in offered if term.kind in set(self.required) - {"recording"}}
         promising = offered
         while offered:

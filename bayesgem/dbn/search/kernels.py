@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from bayesgem.dbn.devices import on_cpu
 from bayesgem.dbn.likelihoods import LIKELIHOODS
-from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, predictor, take
+from bayesgem.dbn.network import STRAIGHT_WEIGHT, Array, Network, predictor
 from bayesgem.dbn.programs import jit
 from bayesgem.dbn.solvers.objective import Layout
 
 ROUNDING = 3e-6  # of a sum of squares in single precision
 _CURVATURE_ROWS = 1024
+_FEW_INPUTS = (4, 8)  # the smallest layout has code for these numbers too
 _MOST_MULTIPLIED = 256  # inputs whose products are tested; the work grows with their square
 
 
@@ -94,14 +96,20 @@ def _each(function: Callable[..., Any], column: Array, *arguments: Any) -> Any:
     with jax.default_matmul_precision("highest"):
         if not on_cpu():
             return jax.vmap(function)(*arguments)
-        shapes = jax.eval_shape(jax.vmap(function), *arguments)
+        traced_once = jax.jit(function, inline=True)
+
+        def of_one(at: Array) -> Any:
+            return traced_once(*jax.tree.map(lambda whole: lax.dynamic_index_in_dim(whole, at, 0, False), arguments))
 
         def step(at: Array, results: Any) -> Any:
             return jax.tree.map(
-                lambda whole, one_result: whole.at[at].set(one_result), results, function(*take(arguments, at))
+                lambda whole, one: lax.dynamic_update_index_in_dim(whole, one, at, 0), results, of_one(at)
             )
 
-        return jax.lax.fori_loop(0, (column >= 0).sum(), step, jax.tree.map(jnp.zeros_like, shapes))
+        # An unsigned index needs no code for counting from the end.
+        first, end = np.uint32(0), (column >= 0).sum(dtype=np.uint32)
+        blank = jax.tree.map(lambda one: jnp.zeros((len(column), *one.shape), one.dtype), jax.eval_shape(of_one, first))
+        return lax.fori_loop(first, end, step, blank)
 
 
 def _values(weights: Array, one: Batch, rows: DeviceData, layout: Layout) -> Array:
@@ -186,12 +194,12 @@ def normal_equations(
     def of_one(one: Batch, working: Working, is_needed: Array) -> Array:
         if width == 1 or not on_cpu():
             return of_first(size, one, working)
-        sizes = np.array([size // 3, 2 * size // 3, size] if size == 12 else [size])
+        sizes = np.array([*(_FEW_INPUTS if size <= 2 * _FEW_INPUTS[-1] else ()), size])
         branches: list[Callable[..., Array]] = [
             lambda *_: jnp.zeros((1 + len(one.weights),) * 2, one.weights.dtype),
             *(functools.partial(of_first, k) for k in sizes),
         ]
-        return jax.lax.switch(is_needed * (1 + (sizes < (one.inputs >= 0).sum()).sum()), branches, one, working)
+        return lax.switch(is_needed * (1 + (sizes < (one.inputs >= 0).sum()).sum()), branches, one, working)
 
     return _each(of_one, batch.column, batch, working, log_likelihood > needed)
 

@@ -12,7 +12,9 @@ nox.options.reuse_venv = "yes"
 ROOT = Path(__file__).parent
 BENCHMARKS = ["gem_speed", "gem_calls", "gem_sampling", "dbn_speed"]
 WITH_PEERS = {"gem_speed", "dbn_speed"}
-PEERS = ["tigramite", "lingam", "tick", "numpydoc", "six", "pandas"]
+PEERS = ["tigramite", "tick", "numpydoc", "six", "pandas"]
+# lingam pins a SciPy that has no build for this Python. It runs on a later one, so its other needs are named here.
+LINGAM_NEEDS = ["autograd", "graphviz", "networkx", "psy", "pygam", "scikit-learn", "semopy", "statsmodels"]
 
 
 @nox.session
@@ -88,5 +90,6 @@ def peers_python(session: nox.Session) -> str:
     folder = Path(session.cache_dir) / "peers"
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
     session.run("python", "-m", "venv", str(folder))
-    session.run(str(python), "-m", "pip", "install", "--quiet", *PEERS, external=True)
+    session.run(str(python), "-m", "pip", "install", "--quiet", *PEERS, *LINGAM_NEEDS, external=True)
+    session.run(str(python), "-m", "pip", "install", "--quiet", "--no-deps", "lingam", external=True)
     return str(python)

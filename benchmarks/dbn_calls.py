@@ -3,14 +3,17 @@
     python -m benchmarks.dbn_calls calls
     python -m benchmarks.dbn_calls jobs [--other CHECKOUT] [--only WORD ...]
 
-Each job runs in a fresh process. "First" includes compilation and not imports. A plot is saved as a PNG, and a command
-is a process of its own, imports and all.
+Each job runs in fresh processes, and imports do not count. "Cold" starts without any of JAX's programs on disk, "first"
+is the first call of the next process, and "later" the median of its further calls. A plot is saved as a PNG, and a
+command is a process of its own, imports and all.
 """
 
 import argparse
 import importlib
 import json
+import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,10 +28,10 @@ import bayesgem as bg
 
 # Each job's series, the options of its fit, and its number of calls.
 JOBS = {
-    "additive, 20 variables": ("additive", {"max_lag": 3}, 2),
-    "index, 20 variables": ("index", {"max_lag": 3}, 2),
-    "poisson, 20 variables": ("poisson", {"max_lag": 3}, 2),
-    "published method, additive": ("additive", {"max_lag": 3, "l1": 0.005, "l2": 0.01, "threshold": 0.3}, 2),
+    "additive, 20 variables": ("additive", {"max_lag": 3}, 6),
+    "index, 20 variables": ("index", {"max_lag": 3}, 6),
+    "poisson, 20 variables": ("poisson", {"max_lag": 3}, 6),
+    "published method, additive": ("additive", {"max_lag": 3, "l1": 0.005, "l2": 0.01, "threshold": 0.3}, 6),
     "bootstrap(100), index": ("index", {"max_lag": 3}, 1),
     "web_server": ("web_server", {"max_lag": 3}, 1),
     "rivers": ("rivers", {"max_lag": 2}, 1),
@@ -46,19 +49,30 @@ def seconds_of(call: Callable[[], object], n_calls: int) -> list[float]:
     return seconds
 
 
-def run_job(name: str, path: str) -> list[float]:
+def run_job(name: str, path: str, stage: str) -> list[float]:
     importlib.import_module("bayesgem.dbn.learn")
     series, (_, options, n_calls) = bg.read_series(path), JOBS[name]
+    n_calls = 1 if stage == "cold" else n_calls
     if name.startswith("bootstrap"):
         fit = bg.fit_dbn(series, **options)
         return seconds_of(lambda: fit.bootstrap(100).edges, n_calls)
     return seconds_of(lambda: bg.fit_dbn(series, **options).edges, n_calls)
 
 
+def in_checkout(checkout: Path, cache: str, *job: object) -> list[float]:
+    command = [sys.executable, __file__, "job", *map(str, job)]
+    variables = os.environ | {"PYTHONPATH": str(checkout), "BAYESGEM_CACHE_DIR": cache}
+    try:
+        return json.loads(subprocess.check_output(command, env=variables, timeout=LIMIT))
+    except subprocess.TimeoutExpired:
+        return [math.nan]
+
+
 def jobs(other: str | None, words: list[str]) -> None:
     from benchmarks.common import DATA, print_table
 
-    checkouts, rows = {"": Path(__file__).parents[1]} | ({", other": Path(other)} if other else {}), []
+    here, rows = Path(__file__).parents[1], []
+    checkouts = {"": here} | ({", other": Path(other)} if other else {})
     with tempfile.TemporaryDirectory() as folder:
         for name, (source, _, _) in JOBS.items():
             if words and not any(word in name for word in words):
@@ -69,18 +83,11 @@ def jobs(other: str | None, words: list[str]) -> None:
                 bg.simulate.random_dbn(kind, n_variables=size, seed=2027)[0].to_csv(
                     path := Path(folder, "series.csv"), index=False
                 )
-            for label, checkout in checkouts.items():
-                command, variables = (
-                    [sys.executable, __file__, "job", name, path],
-                    os.environ | {"PYTHONPATH": str(checkout)},
-                )
-                try:
-                    output = subprocess.run(
-                        command, env=variables, stdout=subprocess.PIPE, timeout=LIMIT, check=True
-                    ).stdout
-                except subprocess.TimeoutExpired:
-                    continue
-                row |= dict(zip((f"first{label}", f"later{label}"), json.loads(output), strict=False))
+            with tempfile.TemporaryDirectory() as cache:
+                row["cold"] = in_checkout(here, cache, name, path, "cold")[0]
+                for label, checkout in checkouts.items():
+                    first, *later = in_checkout(checkout, cache, name, path, "first")
+                    row |= {f"first{label}": first, f"later{label}": statistics.median(later or [math.nan])}
             rows.append(row)
     print_table(pd.DataFrame(rows), f"Seconds; a job that is unfinished after {LIMIT} s is left blank")
 

@@ -162,7 +162,7 @@ def main() -> None:
             table = in_checkout(here, job)
             if asked.beside:
                 table = table.join(in_checkout(asked.beside, job).add_prefix("other: "))
-                table["CPU, times faster"] = table["other: CPU s"] / table["CPU s"]
+                table["times faster"] = table["other: s"] / table["s"]
             print_table(table.reset_index(names="call"), name)
 
 

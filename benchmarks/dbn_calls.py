@@ -107,7 +107,7 @@ def time_calls(n_variables: int, n_rows: int) -> dict[str, str]:
 
     with tempfile.TemporaryDirectory() as folder:
         series.to_csv(path := Path(folder, "series.csv"), index=False)
-        out = Path(folder, "out")
+        out, os.environ["BAYESGEM_CACHE_DIR"] = Path(folder, "out"), str(Path(folder, "cache"))
         calls = {
             "fit_dbn": lambda: fits.append(bg.fit_dbn(series)),
             "edges": lambda: fits[0].edges,

@@ -2,12 +2,13 @@
 
     python -m benchmarks.dbn_speed [--peers PYTHON] [--large] [--kind KIND]
 
-Every row runs in a fresh process. "First" includes compilation and not imports; "later" is the median of further
-calls. PYTHON is an interpreter that has tigramite and lingam.
+Every row runs in a fresh process, without stored programs. "First" includes compilation and not imports; "later" is the
+median of further calls. PYTHON is an interpreter that has tigramite and lingam.
 """
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -75,6 +76,7 @@ def run_cases(kind: str, n_variables: int, n_rows: int, methods: dict[str, int],
                 command = [peers, Path(__file__).with_name("peers_series.py"), PEERS[method], path, MAX_LAG]
             else:
                 continue
+            os.environ["BAYESGEM_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
             result, _, megabytes = measure(command)
             rows.append(
                 {

@@ -57,22 +57,24 @@ class Programs:
 
     def _load(self, key: tuple, arguments: tuple) -> Callable[..., Any]:
         """A file that is missing or damaged, or a folder that cannot be written, costs only the time to compile."""
-        folder = Path(os.environ.get("BAYESGEM_CACHE_DIR") or platformdirs.user_cache_dir("bayesgem")).expanduser()
-        description = self.name, key, _build(), os.environ.get("XLA_FLAGS"), jax.config.values
-        path = folder / f"{hashlib.sha256(repr(description).encode()).hexdigest()}.program"
         with suppress(Exception):
-            content = path.read_bytes()
+            content = self._path(key).read_bytes()
             if hashlib.sha256(content[32:]).digest() == content[:32]:
                 code, inputs, outputs = pickle.loads(content[32:])
                 return deserialize_and_load(code, inputs, outputs, "cpu", [chosen_device()])
         program = self.jitted.lower(*arguments).compile()
-        with suppress(OSError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            content = pickle.dumps(serialize(program))
+        with suppress(OSError, RuntimeError):  # the second where there is no home
+            path, content = self._path(key), pickle.dumps(serialize(program))
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with replacing(path, hashlib.sha256(content).digest() + content):
-                for oldest in sorted(folder.glob("*.program"), key=os.path.getmtime)[: 1 - MOST_FILES]:
+                for oldest in sorted(path.parent.glob("*.program"), key=os.path.getmtime)[: 1 - MOST_FILES]:
                     oldest.unlink()
         return program
+
+    def _path(self, key: tuple) -> Path:
+        folder = Path(os.environ.get("BAYESGEM_CACHE_DIR") or platformdirs.user_cache_dir("bayesgem")).expanduser()
+        description = self.name, key, _build(), os.environ.get("XLA_FLAGS"), jax.config.values
+        return folder / f"{hashlib.sha256(repr(description).encode()).hexdigest()}.program"
 
 
 @functools.cache

@@ -66,6 +66,11 @@ def test_a_folder_that_cannot_be_made_costs_only_time(folder):
     assert folder.read_text() == "a file"
 
 
+def test_a_user_without_a_home_can_fit(monkeypatch):
+    monkeypatch.setenv("BAYESGEM_CACHE_DIR", "~no-such-user/cache")
+    np.testing.assert_array_equal(anew()(VALUES, 2), [0, 1, 4])
+
+
 def test_the_oldest_programs_make_room_and_other_files_stay(folder, monkeypatch):
     monkeypatch.setattr(programs, "MOST_FILES", 3)
     folder.mkdir()

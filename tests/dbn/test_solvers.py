@@ -127,7 +127,8 @@ def test_other_data_and_settings_of_a_similar_size_compile_nothing():
             kernels.cross_products,
             kernels.screen,
         )
-        return sum(len(function.loaded) for function in compiled)
+        # A GPU's programs are in JAX's own cache.
+        return sum(len(function.loaded) + function.jitted._cache_size() for function in compiled)
 
     before = [run(500, seed) for seed in range(2)][-1]
     # The widest network in use is the one thing that the data can change.

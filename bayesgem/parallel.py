@@ -47,7 +47,7 @@ def in_threads[Result](
 ) -> list[Result]:
     """As `run_tasks`, for tasks of a few milliseconds. joblib looks for results only every ten."""
     n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
-    n_threads = n_jobs if n_jobs > 0 else joblib.cpu_count() + 1 + n_jobs
+    n_threads = joblib.parallel.ThreadingBackend().effective_n_jobs(n_jobs)
     if (n_threads := min(n_threads, len(tasks), _MOST_BRIEF_THREADS)) <= 1:
         return [function(*task) for task in tasks]
     with ThreadPoolExecutor(n_threads) as threads:

@@ -184,12 +184,11 @@ def evaluate(scores: Scores, memory: Memory, effect: int, parents: int) -> int:
                 speaks &= ~(larger & ~parents) if larger & ~parents else larger
         if not speaks:
             continue
-        n_flips, wanted = (0, 0) if lacking else (size, speaks)
-        value = scores.log_evidence[family]
+        wanted, value = 0 if lacking else speaks, scores.log_evidence[family]
         value += _regress(scores.gram[family], scores.n_rows[family], parents & ~fitted, memory, wanted)
         for k in range(size + 1):
             if speaks >> k & 1:
-                result[k] = max(result[k], value + (memory.flips[k] if k < n_flips else 0.0))
+                result[k] = max(result[k], value + (memory.flips[k] if wanted and k < size else 0.0))
     for k in range(size):
         is_alone = parents & scores.siblings[effect, k] == 0
         log_odds = scores.log_odds[effect, k] + scores.pair_log_odds[effect, k] * is_alone

@@ -2,6 +2,7 @@
 
 import builtins
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
@@ -46,3 +47,12 @@ def test_a_huge_seed_is_saved_with_the_fit_and_the_draws(fit, tmp_path):
         assert int(tree["posterior"].attrs["seed"]) == 2**100
     bg.fit_gem(fit.log, seed=2**100).save(tmp_path / "fit.nc")
     assert bg.load(tmp_path / "fit.nc").settings["seed"] == 2**100
+
+
+@pytest.mark.filterwarnings("ignore::bayesgem.ConvergenceWarning")
+@pytest.mark.parametrize("method", ["nuts", "svi"])
+def test_numpyro_keeps_to_the_cpu(fit, method):
+    """There is no such device, so any work that went to the default one would fail."""
+    with jax.default_device("tpu"):
+        rates = fit.sample(20, chains=1, method=method)["posterior"]["rate"]
+    assert (rates > 0).all()
